@@ -6,9 +6,10 @@ import torch
 from hypothesis import example, given
 from hypothesis import strategies as st
 
-from edgewise.nn import Layers, pass_messages, perceptron
+from edgewise.nn import NORMALIZE, PLAIN, RECTIFY, linear, pass_messages, perceptron
 
 widths = st.integers(1, 70)
+finishes = st.sampled_from([PLAIN, NORMALIZE, RECTIFY])
 seeds = st.integers(0, 2**32)
 
 
@@ -45,33 +46,41 @@ def test_perceptron(seed, count, inputs, extra, hidden, outputs, residual):
     weights = layers(rng, inputs + extra, hidden, inputs if residual else outputs)
 
     def operation(_, rows, context, *weights):
-        return [perceptron(Layers(*weights), rows, context, residual=residual)]
+        return [perceptron(weights, rows, context, residual=residual)]
 
     check_contract(operation, normal(rng, count, inputs), normal(rng, count, extra), *weights)
 
 
-@given(seeds, st.integers(0, 110), st.integers(1, 40), widths, widths, widths, st.booleans(), st.booleans())
-@example(0, 0, 4, 3, 5, 7, False, True)  # no edges
-@example(0, 2, 40, 17, 33, 15, True, True)  # isolated nodes
-def test_pass_messages(seed, count, nodes, inputs, hidden, outputs, residual, normalize):
+@given(seeds, st.integers(0, 110), st.integers(1, 40), widths, widths, widths, st.booleans(), finishes)
+@example(0, 0, 4, 3, 5, 7, False, NORMALIZE)  # no edges
+@example(0, 2, 40, 17, 33, 15, True, NORMALIZE)  # isolated nodes
+def test_pass_messages(seed, count, nodes, inputs, hidden, outputs, residual, finish):
     rng = np.random.default_rng(seed)
     outputs = inputs if residual else outputs
     # One normalized column is ±1 on every edge, so rounding alone would pick the maximum.
-    normalize = normalize and outputs > 2
+    finish = PLAIN if finish == NORMALIZE and outputs <= 2 else finish
     ends = rng.integers(nodes, size=count), rng.integers(nodes + 3, size=count)
 
     def operation(convert, edges, earlier, later, *weights):
         indices = map(convert, ends)
-        return pass_messages(Layers(*weights), edges, earlier, later, *indices, residual=residual, normalize=normalize)
+        return pass_messages(weights, edges, earlier, later, *indices, residual=residual, finish=finish)
 
     inputs_and_nodes = normal(rng, count, inputs), normal(rng, nodes, hidden), normal(rng, nodes + 3, hidden)
     check_contract(operation, *inputs_and_nodes, *layers(rng, inputs, hidden, outputs))
 
 
+@given(seeds, st.integers(0, 110), widths, widths, st.booleans())
+def test_linear(seed, count, inputs, outputs, rectify):
+    rng = np.random.default_rng(seed)
+    rows, layer = normal(rng, count, inputs), normal(rng, inputs + 1, outputs)
+    expected = linear(torch.tensor(layer).double(), torch.tensor(rows).double(), rectify=rectify)
+    np.testing.assert_allclose(linear(layer, rows, rectify=rectify), expected, atol=1e-4)
+
+
 def step_arguments():
     rng = np.random.default_rng(0)
     return {
-        "layers": Layers(*layers(rng, 3, 5, 4)),
+        "layers": layers(rng, 3, 5, 4),
         "edges": normal(rng, 2, 3),
         "earlier": normal(rng, 2, 5),
         "later": normal(rng, 3, 5),

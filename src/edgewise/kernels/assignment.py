@@ -38,20 +38,19 @@ def assign(weights: Doubles, sources: Indices, targets: Indices, source_count: i
     """
     check_indices(sources, len(weights), source_count)
     check_indices(targets, len(weights), target_count)
-    none = np.int64(-1)
-    first_edge, next_edge = integers(source_count, none), integers(len(weights), none)
+    first_edge, next_edge = integers(source_count, -1), integers(len(weights), -1)
     for edge in range(len(weights)):
         if weights[edge] > 0:
             next_edge[edge], first_edge[sources[edge]] = first_edge[sources[edge]], edge
 
-    chosen, held = integers(target_count, none), integers(source_count, none)
+    chosen, held = integers(target_count, -1), integers(source_count, -1)
     price, distance = doubles(target_count, 0.0), doubles(target_count, np.inf)
     # `seen` lists the targets that a search has reached: the first `settled` of them at their final distance.
-    seen, reached_by = integers(target_count, none), integers(target_count, none)
+    seen, reached_by = integers(target_count, -1), integers(target_count, -1)
     for root in range(source_count):
         source, offset, settled, count = root, 0.0, 0, 0
         # A path ends at a free target, or at a source that gives up its target and stays unmatched.
-        shortest, end = 0.0, none
+        shortest, end = 0.0, -1
         while True:
             edge = first_edge[source]
             while edge >= 0:

@@ -12,17 +12,23 @@ from edgewise.kernels.vector import LANES, add, load, store
 
 BLOCK = 48
 """Rows in flight: a whole number of tiles on every host."""
+CACHE_LINE = 64
 RELU, LINEAR = 0.0, -np.inf
 
 
 @part
 def matrix(rows: int, columns: int) -> Floats:
-    return np.empty((rows, columns), np.float32)
+    """Start on a cache line, so that a vector seldom straddles two."""
+    room = np.empty(rows * columns + CACHE_LINE // 4, np.float32)
+    start = -np.intp(room.ctypes.data) % CACHE_LINE // 4
+    return room[start : start + rows * columns].reshape(rows, columns)
 
 
 @part
 def zeros(rows: int, columns: int) -> Floats:
-    return np.zeros((rows, columns), np.float32)
+    out = matrix(rows, columns)
+    out.fill(0)
+    return out
 
 
 @part
@@ -60,11 +66,11 @@ def hidden_layer(hidden: Floats, rows: Floats, context: Floats, first: Floats) -
 
 
 @part
-def output_layer(out: Floats, hidden: Floats, second: Floats, rows: Floats, residual: bool) -> None:
+def output_layer(out: Floats, hidden: Floats, second: Floats, rows: Floats, residual: bool, floor: float) -> None:
     fill_bias(out, second)
     if residual:
         add_rows(out, rows)
-    add_product(out, hidden, second, LINEAR)
+    add_product(out, hidden, second, floor)
 
 
 @part
@@ -72,6 +78,17 @@ def check_perceptron(rows: Floats, context: Floats, first: Floats, second: Float
     check_layers(rows.shape[1] + context.shape[1], first, second, rows.shape[1] if residual else -1)
     if context.shape[1] and len(context) != len(rows):
         raise ValueError("the context needs one row per input row")
+
+
+@kernel
+def linear(rows: Floats, layer: Floats, rectify: bool) -> Floats:
+    if len(layer) != rows.shape[1] + 1:
+        raise ValueError("the layer needs one row per input column, and one for its bias")
+    out = matrix(len(rows), layer.shape[1])
+    for start in range(0, len(rows), BLOCK):
+        fill_bias(out[start : start + BLOCK], layer)
+        add_product(out[start : start + BLOCK], rows[start : start + BLOCK], layer, RELU if rectify else LINEAR)
+    return out
 
 
 @kernel
@@ -83,5 +100,5 @@ def perceptron(rows: Floats, context: Floats, first: Floats, second: Floats, res
         stop = min(start + BLOCK, len(rows))
         hidden, block = scratch[: stop - start], rows[start:stop]
         hidden_layer(hidden, block, context[start:stop], first)
-        output_layer(out[start:stop], hidden, second, block, residual)
+        output_layer(out[start:stop], hidden, second, block, residual, LINEAR)
     return out

@@ -5,7 +5,7 @@ import numpy as np
 from edgewise.arrays import Floats, Indices
 from edgewise.kernels.compiler import kernel, part
 from edgewise.kernels.dense import BLOCK, LINEAR, add_rows, check_perceptron, hidden_layer, matrix, output_layer, zeros
-from edgewise.kernels.messages import check_step, gathered_layer, normalize_rows
+from edgewise.kernels.messages import NORMALIZE, RECTIFY, check_step, gathered_layer, normalize_rows
 from edgewise.kernels.tile import add_product
 from edgewise.kernels.vector import LANES, add, broadcast, divide, equal, greater, load, maximum, multiply, store, total
 
@@ -50,14 +50,19 @@ def _add_to_bias(d_layer: Floats, d_out: Floats) -> None:
 
 
 @part
+def _through_relu(d_out: Floats, out: Floats) -> None:
+    for row in range(len(out)):
+        for column in range(0, out.shape[1], LANES):
+            active = greater(load(out, row, column), broadcast(0))
+            store(d_out, row, column, multiply(load(d_out, row, column), active))
+
+
+@part
 def _back_to_hidden(d_first: Floats, d_second: Floats, hidden: Floats, transposed: Floats, d_out: Floats) -> Floats:
     """Go back through the second layer and the ReLU, adding to both biases on the way."""
     d_hidden = zeros(len(hidden), hidden.shape[1])
     _through_layer(d_second, d_hidden, hidden, transposed, d_out)
-    for row in range(len(hidden)):
-        for column in range(0, hidden.shape[1], LANES):
-            active = greater(load(hidden, row, column), broadcast(0))
-            store(d_hidden, row, column, multiply(load(d_hidden, row, column), active))
+    _through_relu(d_hidden, hidden)
     _add_to_bias(d_second, d_out)
     _add_to_bias(d_first, d_hidden)
     return d_hidden
@@ -129,7 +134,7 @@ def message_gradients(
     first: Floats,
     second: Floats,
     residual: bool,
-    normalize: bool,
+    finish: int,
     outputs: tuple[Floats, Floats, Floats],
     d_outputs: tuple[Floats, Floats, Floats],
     for_edges: bool,
@@ -154,8 +159,10 @@ def message_gradients(
         block = slice(start, min(start + BLOCK, len(edges)))
         hidden = scratch[: block.stop - start]
         gathered_layer(hidden, edges[block], earlier, later, sources[block], targets[block], first)
-        if normalize:
-            output_layer(unscaled[: len(hidden)], hidden, second, edges[block], residual)
+        if finish == RECTIFY:
+            _through_relu(d_out[block], out[block])
+        elif finish == NORMALIZE:
+            output_layer(unscaled[: len(hidden)], hidden, second, edges[block], residual, LINEAR)
             normalize_rows(unscaled[: len(hidden)], scales)
             _through_normalization(d_out[block], out[block], scales)
         d_hidden = _back_to_hidden(d_first, d_second, hidden, to_hidden, d_out[block])

@@ -4,10 +4,12 @@ import math
 
 from edgewise.arrays import Floats, Indices
 from edgewise.kernels.compiler import kernel, part
-from edgewise.kernels.dense import BLOCK, RELU, check_layers, matrix, output_layer, zeros
+from edgewise.kernels.dense import BLOCK, LINEAR, RELU, check_layers, matrix, output_layer, zeros
 from edgewise.kernels.tile import add_product
 from edgewise.kernels.vector import LANES, add, broadcast, load, maximum, multiply, store, total
 
+PLAIN, NORMALIZE, RECTIFY = range(3)
+"""How a step finishes each edge: as it is, scaled to a root mean square of one, or through a ReLU."""
 EPSILON = 1e-5
 """Added to a row's mean square before it is normalized."""
 
@@ -88,7 +90,7 @@ def pass_messages(
     first: Floats,
     second: Floats,
     residual: bool,
-    normalize: bool,
+    finish: int,
 ) -> tuple[Floats, Floats, Floats]:
     """See `edgewise.nn.pass_messages`."""
     check_step(edges, earlier, later, sources, targets, first, second, residual)
@@ -99,8 +101,8 @@ def pass_messages(
         stop = min(start + BLOCK, len(edges))
         hidden, block, updated = scratch[: stop - start], edges[start:stop], out[start:stop]
         gathered_layer(hidden, block, earlier, later, sources[start:stop], targets[start:stop], first)
-        output_layer(updated, hidden, second, block, residual)
-        if normalize:
+        output_layer(updated, hidden, second, block, residual, RELU if finish == RECTIFY else LINEAR)
+        if finish == NORMALIZE:
             normalize_rows(updated, scales)
         _pool(future, updated, sources[start:stop])
         _pool(past, updated, targets[start:stop])

@@ -38,7 +38,9 @@ def _tile(vectors: int, *, masked: bool) -> Any:
             out, left, right = (context.make_array(signature.args[i])(context, builder, values[i]) for i in range(3))
             # Rows past the end repeat the last one. All loads precede all stores, so each repeat writes the same sum.
             last = builder.sub(builder.extract_value(left.shape, 0), INDEX(1))
-            rows = [emit_call(builder, "llvm.smin.i64", INDEX, builder.add(values[3], INDEX(r)), last) for r in range(ROWS)]
+            rows = [
+                emit_call(builder, "llvm.smin.i64", INDEX, builder.add(values[3], INDEX(r)), last) for r in range(ROWS)
+            ]
             columns = [builder.add(values[4], INDEX(LANES * v)) for v in range(vectors)]
             mask = emit_mask(builder, out, values[4]) if masked else None
             sums = [

@@ -44,7 +44,9 @@ _vector = _VectorType("float32_vector")
 
 def is_matrix(array: Any, layouts: str = "C") -> bool:
     """Tell whether a Numba type is a float32 matrix in one of the layouts."""
-    return isinstance(array, types.Array) and (array.dtype, array.ndim) == (types.float32, 2) and array.layout in layouts
+    return (
+        isinstance(array, types.Array) and (array.dtype, array.ndim) == (types.float32, 2) and array.layout in layouts
+    )
 
 
 def emit_call(builder: Any, name: str, result: Any, *arguments: Any, **options: Any) -> Any:
@@ -89,10 +91,7 @@ def emit_store(builder: Any, matrix: Any, row: Any, column: Any, values: Any, ma
 
 
 def _emit_access(builder: Any, matrix: Any, column: Any, access: Callable[[Any], Any]) -> None:
-    """Masks are free on AVX-512. Elsewhere only a row's last register pays for one."""
-    if LANES == 16:
-        access(emit_mask(builder, matrix, column))
-        return
+    """Only a row's last register pays for a mask: a masked store is slow to read back."""
     fits = builder.icmp_signed("<=", builder.add(column, INDEX(LANES)), builder.extract_value(matrix.shape, 1))
     with builder.if_else(fits, likely=True) as (whole, partial):
         with whole:
@@ -108,7 +107,10 @@ def load(_context: Any, matrix: Any, row: Any, column: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         array, result = context.make_array(matrix)(context, builder, values[0]), cgutils.alloca_once(builder, VECTOR)
         _emit_access(
-            builder, array, values[2], lambda mask: builder.store(emit_load(builder, array, *values[1:], mask), result)
+            builder,
+            array,
+            values[2],
+            lambda mask: builder.store(emit_load(builder, array, values[1], values[2], mask), result),
         )
         return builder.load(result)
 
@@ -121,7 +123,9 @@ def store(_context: Any, matrix: Any, row: Any, column: Any, vector: Any) -> Any
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> None:
         array = context.make_array(matrix)(context, builder, values[0])
-        _emit_access(builder, array, values[2], lambda mask: emit_store(builder, array, *values[1:], mask))
+        _emit_access(
+            builder, array, values[2], lambda mask: emit_store(builder, array, values[1], values[2], values[3], mask)
+        )
 
     return (types.void(matrix, types.int64, types.int64, _vector), emit) if is_matrix(matrix) else None
 

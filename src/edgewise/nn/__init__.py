@@ -3,33 +3,53 @@
 Values are C-contiguous float32 and indices are int64. Arrays never import PyTorch.
 """
 
-from typing import Any, Generic, NamedTuple, TypeVar
+from typing import Any, TypeAlias
 
 import numpy as np
 
 from edgewise.kernels import dense, messages
+from edgewise.kernels.messages import NORMALIZE, PLAIN, RECTIFY
 
-Array = TypeVar("Array", bound=Any)
+__all__ = ["NORMALIZE", "PLAIN", "RECTIFY", "Layers", "concatenate", "linear", "pass_messages", "perceptron"]
+
+Array: TypeAlias = Any
+"""A NumPy array or a tensor."""
 
 _NO_CONTEXT = np.empty((0, 0), np.float32)
 
 
-class Layers(NamedTuple, Generic[Array]):
-    """A two-layer perceptron. Each layer is an (inputs + 1, outputs) matrix whose last row is the bias."""
-
-    first: Array
-    second: Array
+Layers: TypeAlias = tuple[Array, ...]
+"""Each layer is an (inputs + 1, outputs) matrix whose last row is the bias. The fused operations take two."""
 
 
-def perceptron(layers: Layers[Array], rows: Array, context: Array | None = None, *, residual: bool = False) -> Array:
-    """`second(relu(first([rows, context])))`, plus `rows` where there is a residual."""
+def linear(layer: Array, rows: Array, *, rectify: bool = False) -> Array:
+    """One dense layer, with or without a ReLU."""
     if isinstance(rows, np.ndarray):
-        return dense.perceptron(rows, _NO_CONTEXT if context is None else context, *layers, residual)  # type: ignore[return-value]
-    return _for_tensor(rows).perceptron(rows, rows[:, :0] if context is None else context, *layers, residual)
+        return dense.linear(rows, layer, rectify)
+    from edgewise.nn import reference
+
+    return reference.linear(rows, layer, rectify)
+
+
+def concatenate(*parts: Array) -> Array:
+    """Put matrices side by side."""
+    if isinstance(parts[0], np.ndarray):
+        return np.hstack(parts)
+    from edgewise.nn import reference
+
+    return reference.concatenate(parts)
+
+
+def perceptron(layers: Layers, rows: Array, context: Array | None = None, *, residual: bool = False) -> Array:
+    """`second(relu(first([rows, context])))`, plus `rows` where there is a residual."""
+    first, second = layers
+    if isinstance(rows, np.ndarray):
+        return dense.perceptron(rows, _NO_CONTEXT if context is None else context, first, second, residual)
+    return _for_tensor(rows).perceptron(rows, rows[:, :0] if context is None else context, first, second, residual)
 
 
 def pass_messages(
-    layers: Layers[Array],
+    layers: Layers,
     edges: Array,
     earlier: Array,
     later: Array,
@@ -37,7 +57,7 @@ def pass_messages(
     targets: Array,
     *,
     residual: bool = False,
-    normalize: bool = False,
+    finish: int = PLAIN,
 ) -> tuple[Array, Array, Array]:
     """Update edges that point forward in time, and pool each node's future and past separately.
 
@@ -49,14 +69,15 @@ def pass_messages(
         earlier: (nodes, hidden) the nodes that `sources` index.
         later: (nodes, hidden) the nodes that `targets` index; these may be the same nodes.
         residual: Add each edge's input to its output.
-        normalize: Then scale each edge to a root mean square of one.
+        finish: Then leave each edge PLAIN, NORMALIZE it to a root mean square of one, or RECTIFY it.
 
     Returns:
         The new edges, (edges, width); each earlier node's future; and each later node's past. A pool is
         (nodes, 2 * width): the sum of the node's edges, then their maximum or zero, whichever is greater.
     """
+    first, second = layers
     step = messages.pass_messages if isinstance(edges, np.ndarray) else _for_tensor(edges).pass_messages
-    return step(edges, earlier, later, sources, targets, *layers, residual, normalize)  # type: ignore[return-value]
+    return step(edges, earlier, later, sources, targets, first, second, residual, finish)
 
 
 def _for_tensor(tensor: Any) -> Any:

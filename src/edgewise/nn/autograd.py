@@ -21,18 +21,16 @@ def _arrays(tensors: Iterable[Tensor]) -> Any:
 class _Perceptron(torch.autograd.Function):
     @staticmethod
     def forward(context: Any, *inputs: Any) -> Tensor:
-        *tensors, context.residual = inputs
+        tensors, context.options = inputs[:-1], inputs[-1:]
         context.save_for_backward(*tensors)
-        return torch.from_numpy(dense.perceptron(*_arrays(tensors), context.residual))
+        return torch.from_numpy(dense.perceptron(*_arrays(tensors), *context.options))
 
     @staticmethod
     @once_differentiable
     def backward(context: Any, d_out: Tensor) -> tuple[Tensor | None, ...]:
         for_rows = context.needs_input_grad[0]
-        found = gradients.perceptron_gradients(
-            *_arrays(context.saved_tensors), context.residual, *_arrays([d_out]), for_rows
-        )
-        d_rows, *others = map(torch.from_numpy, found)
+        arguments: Any = (*_arrays(context.saved_tensors), *context.options, *_arrays([d_out]), for_rows)
+        d_rows, *others = map(torch.from_numpy, gradients.perceptron_gradients(*arguments))
         return d_rows if for_rows else None, *others, None
 
 
@@ -48,8 +46,8 @@ class _PassMessages(torch.autograd.Function):
     @once_differentiable
     def backward(context: Any, *d_outputs: Tensor) -> tuple[Tensor | None, ...]:
         saved, for_edges = _arrays(context.saved_tensors), context.needs_input_grad[0]
-        found = gradients.message_gradients(*saved[:-3], *context.options, saved[-3:], _arrays(d_outputs), for_edges)
-        d_edges, d_earlier, d_later, d_first, d_second = map(torch.from_numpy, found)
+        arguments: Any = (*saved[:-3], *context.options, saved[-3:], _arrays(d_outputs), for_edges)
+        d_edges, d_earlier, d_later, d_first, d_second = map(torch.from_numpy, gradients.message_gradients(*arguments))
         return d_edges if for_edges else None, d_earlier, d_later, None, None, d_first, d_second, None, None
 
 

@@ -1,13 +1,20 @@
 """The operations in plain PyTorch, for any device and precision. They define what the kernels must compute."""
 
+from collections.abc import Sequence
+
 import torch
 from torch import Tensor
 
-from edgewise.kernels.messages import EPSILON
+from edgewise.kernels.messages import EPSILON, NORMALIZE, RECTIFY
 
 
-def _linear(rows: Tensor, layer: Tensor) -> Tensor:
-    return torch.addmm(layer[-1], rows, layer[:-1])
+def linear(rows: Tensor, layer: Tensor, rectify: bool = False) -> Tensor:
+    out = torch.addmm(layer[-1], rows, layer[:-1])
+    return out.relu() if rectify else out
+
+
+def concatenate(parts: Sequence[Tensor]) -> Tensor:
+    return torch.cat(list(parts), 1)
 
 
 def _pool(edges: Tensor, nodes: Tensor, count: int) -> Tensor:
@@ -17,7 +24,7 @@ def _pool(edges: Tensor, nodes: Tensor, count: int) -> Tensor:
 
 
 def perceptron(rows: Tensor, context: Tensor, first: Tensor, second: Tensor, residual: bool) -> Tensor:
-    out = _linear(_linear(torch.cat([rows, context], 1), first).relu(), second)
+    out = linear(linear(torch.cat([rows, context], 1), first).relu(), second)
     return out + rows if residual else out
 
 
@@ -30,12 +37,14 @@ def pass_messages(
     first: Tensor,
     second: Tensor,
     residual: bool,
-    normalize: bool,
+    finish: int,
 ) -> tuple[Tensor, Tensor, Tensor]:
-    hidden = _linear(edges, first) + earlier.index_select(0, sources) + later.index_select(0, targets)
-    out = _linear(hidden.relu(), second)
+    hidden = linear(edges, first) + earlier.index_select(0, sources) + later.index_select(0, targets)
+    out = linear(hidden.relu(), second)
     if residual:
         out = out + edges
-    if normalize:
+    if finish == RECTIFY:
+        out = out.relu()
+    elif finish == NORMALIZE:
         out = torch.nn.functional.rms_norm(out, out.shape[1:], eps=EPSILON)
     return out, _pool(out, sources, len(earlier)), _pool(out, targets, len(later))

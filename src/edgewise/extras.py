@@ -1,0 +1,17 @@
+"""Optional dependencies."""
+
+from importlib.util import find_spec
+
+from edgewise.errors import InputError
+
+_MODULES = {
+    "train": ("torch",),
+    "video": ("av", "cv2", "onnxruntime", "huggingface_hub"),
+    "transformers": ("torch", "transformers"),
+    "ray": ("ray",),
+}
+
+
+def require(extra: str, purpose: str) -> None:
+    if not all(map(find_spec, _MODULES[extra])):
+        raise InputError(f"{purpose} needs the {extra} extra; in edgewise's folder, run: pip install '.[{extra}]'")

@@ -1,0 +1,65 @@
+"""Charts as Plotly figures. Plotly reads a little HTML in its labels, so every label is escaped here."""
+
+import html
+from collections.abc import Iterable, Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+COLOURS = ("#4269d0", "#efb118", "#ff725c", "#6cc5b0", "#3ca951", "#ff8ab7", "#a463f2", "#97bbf5", "#9c6b4e", "#9498a0")
+
+
+class Line(NamedTuple):
+    """NaN breaks a line."""
+
+    name: str
+    x: ArrayLike
+    y: ArrayLike
+    colour: int
+
+
+def _text(label: str) -> str:
+    return html.escape(label, quote=False)
+
+
+def _values(values: ArrayLike) -> list[float | None]:
+    return [value if np.isfinite(value) else None for value in np.asarray(values, np.float64).round(4).tolist()]
+
+
+def _figure(traces: list[dict[str, Any]], x: dict[str, Any], y: dict[str, Any], **layout: Any) -> dict[str, Any]:
+    axes = {"xaxis": x | {"automargin": True}, "yaxis": y | {"automargin": True}}
+    return {"data": traces, "layout": {"margin": {"t": 10, "r": 10}, "hovermode": "closest", **axes, **layout}}
+
+
+def lines(
+    series: Iterable[Line], x: str, y: str, *, legend: bool = True, width: float = 2, picture: bool = False
+) -> dict[str, Any]:
+    """In a `picture`, both axes have one scale and y runs down."""
+    traces = [
+        {
+            "name": _text(line.name),
+            "x": _values(line.x),
+            "y": _values(line.y),
+            "mode": "lines" if np.size(line.x) > 1 else "markers",
+            "line": {"color": COLOURS[line.colour % len(COLOURS)], "width": width},
+        }
+        for line in series
+    ]
+    down = {"autorange": "reversed", "scaleanchor": "x"} if picture else {}
+    return _figure(traces, {"title": {"text": _text(x)}}, {"title": {"text": _text(y)}} | down, showlegend=legend)
+
+
+def bars(categories: Iterable[str], series: Mapping[str, ArrayLike], y: str) -> dict[str, Any]:
+    names = list(map(_text, categories))
+    traces = [
+        {
+            "type": "bar",
+            "name": _text(name),
+            "x": names,
+            "y": _values(values),
+            "marker": {"color": COLOURS[index % len(COLOURS)]},
+        }
+        for index, (name, values) in enumerate(series.items())
+    ]
+    return _figure(traces, {"type": "category"}, {"title": {"text": _text(y)}}, showlegend=True)

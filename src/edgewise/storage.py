@@ -1,0 +1,83 @@
+"""Files that are written whole or not at all, and stored arrays that say what they are."""
+
+import os
+import secrets
+import shutil
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Generic, TypeAlias, TypeVar
+
+import msgspec
+import numpy as np
+import safetensors.numpy
+from safetensors import SafetensorError, safe_open
+
+from edgewise.errors import InputError
+
+PathLike: TypeAlias = str | os.PathLike[str]
+Details = TypeVar("Details")
+
+
+@contextmanager
+def replacing(path: PathLike) -> Iterator[Path]:
+    """Yield a path to write, which takes the place of `path` only if the block finishes."""
+    target = Path(path)
+    if target.is_dir():
+        raise InputError(f"{path} is a folder; give a file name")
+    if target.exists() and not target.is_file():
+        yield target  # A pipe or a device, such as /dev/stdout, must be written and never replaced.
+        return
+    target = target.resolve()
+    target.parent.mkdir(parents=True, exist_ok=True)
+    draft = target.with_name(f".{secrets.token_hex(4)}.{target.name}")
+    try:
+        yield draft
+        with draft.open("r+b") as file:
+            os.fsync(file.fileno())
+        if target.exists():
+            shutil.copymode(target, draft)
+        draft.replace(target)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+class _Label(msgspec.Struct):
+    kind: str
+    version: int
+    details: msgspec.Raw
+
+
+@dataclass(frozen=True)
+class Format(Generic[Details]):
+    """A kind of safetensors file: named arrays, and typed details in the metadata."""
+
+    kind: str
+    version: int
+    details: type[Details]
+
+    def save(self, path: PathLike, arrays: Mapping[str, np.ndarray], details: Details) -> None:
+        label = msgspec.json.encode(_Label(self.kind, self.version, msgspec.Raw(msgspec.json.encode(details))))
+        contiguous = {name: np.ascontiguousarray(array) for name, array in arrays.items()}
+        with replacing(path) as draft:
+            draft.write_bytes(safetensors.numpy.save(contiguous, {"edgewise": label.decode()}))
+
+    def load(self, path: PathLike) -> tuple[dict[str, np.ndarray], Details]:
+        if not Path(path).is_file():
+            raise InputError(f"{path}: no such {self.kind} file")
+        try:
+            with safe_open(path, "numpy") as file:
+                label = msgspec.json.decode((file.metadata() or {}).get("edgewise", "{}"), type=_Label)
+                if label.kind != self.kind:
+                    raise InputError(f"{path} holds a {label.kind!r}, not a {self.kind!r}")
+                if label.version > self.version:
+                    raise InputError(
+                        f"{path} has format version {label.version}, and this release reads up to {self.version}; "
+                        "upgrade edgewise"
+                    )
+                names = file.keys()
+                arrays = {name: file.get_tensor(name) for name in names}
+            return arrays, msgspec.json.decode(label.details, type=self.details)
+        except (SafetensorError, msgspec.DecodeError) as error:
+            raise InputError(f"{path} is damaged, or is no edgewise {self.kind} ({error})") from error

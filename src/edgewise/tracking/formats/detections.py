@@ -1,0 +1,107 @@
+"""Any detector's file. Each format is first given column names, so one piece of code reads them all."""
+
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+
+from edgewise.arrays import Doubles, Indices
+from edgewise.errors import InputError
+from edgewise.tables import Table, read_table
+from edgewise.tracking.data import Detections
+from edgewise.tracking.formats import coco, kitti, mot, named, yolo
+
+MOST_FRAMES = 50_000_000
+"""For files with timestamps, which need a time for every frame: 19 days at 30 frames a second."""
+
+
+@dataclass(frozen=True)
+class Hints:
+    """What a user can tell us that a file cannot."""
+
+    fps: float | None = None
+    image_size: tuple[float, float] | None = None
+    box_format: named.BoxFormat | None = None
+    columns: tuple[str, ...] | None = None
+
+
+@dataclass(frozen=True)
+class DetectionFile:
+    detections: Detections
+    first_frame: int
+    """The number that the file gives to frame 0."""
+    seconds: Doubles | None
+    others: pl.DataFrame
+    """The file's columns besides the frame and the box."""
+    is_kitti: bool
+
+
+def open_table(path: Path, columns: tuple[str, ...] | None = None, *, verbatim: bool = False) -> Table:
+    """Return a table with a header, whatever the format."""
+    if not path.exists():
+        raise InputError(f"{path}: no such file")
+    if path.is_dir():
+        return yolo.read_labels(path)
+    table = coco.read_results(path) if path.suffix.lower() == ".json" else read_table(path, verbatim=verbatim)
+    if columns is not None:
+        if len(columns) > table.width and len(table):
+            raise InputError(f"{path} has {table.width} columns, but --columns names {len(columns)}")
+        return (
+            replace(table, header=list(columns))
+            if len(table)
+            else Table.of(path, pl.DataFrame(schema=dict.fromkeys(columns, pl.String)))
+        )
+    if table.header is not None:
+        return table
+    return kitti.with_names(table) if kitti.is_kitti(table) else mot.with_names(table)
+
+
+def _timeline(table: Table, columns: dict[str, int], frames: Indices | None) -> tuple[Indices, Doubles]:
+    """Return each row's frame, numbering the distinct times if there are no frames, and the time of every frame."""
+    column = columns.get("seconds", columns.get("milliseconds", 0))
+    times = table.numbers([column], "a time in seconds (or give --fps)")[:, 0] / (1 if "seconds" in columns else 1000)
+    table.require(np.isfinite(times), column, "a time must be finite")
+    frames = np.unique(times, return_inverse=True)[1] + 1 if frames is None else frames
+    numbers, rows = np.unique(frames, return_index=True)
+    steps = np.diff(times[rows]) / np.diff(numbers)
+    if not len(steps) or steps.min() <= 0 or not 0.001 < np.median(steps) < 5 or numbers[-1] > MOST_FRAMES:
+        raise InputError(f"{table.path}: column {column + 1} does not rise like a video's time in seconds; give --fps")
+    return frames, np.interp(np.arange(min(numbers[0], 1), numbers[-1] + 1), numbers, times[rows])
+
+
+def read_detections(path: Path, hints: Hints, *, others: bool = False) -> DetectionFile:
+    """Timestamps in the file are used unless a frame rate is known. Leaving out the `others` saves memory."""
+    table = open_table(path, hints.columns, verbatim=others)
+    columns = named.find_columns(table)
+    boxes, used = named.read_boxes(table, columns, hints.box_format)
+    if named.are_fractions(boxes):
+        if hints.image_size is None:
+            raise InputError(
+                f"{path}: the boxes are normalised to fractions of the image; give --image-size, as 1920x1080"
+            )
+        boxes *= np.tile(hints.image_size, 2)
+    if "video" in columns and table.cells.to_series(columns["video"]).n_unique() > 1:
+        raise InputError(f"{path}: column {columns['video'] + 1} names several videos; give each its own file")
+
+    frames, seconds = named.read_frames(table, columns["frame"]) if "frame" in columns else None, None
+    if columns.keys() & {"seconds", "milliseconds"} and (hints.fps is None or frames is None):
+        frames, seconds = _timeline(table, columns, frames)
+    if frames is None:
+        raise InputError(
+            f"{path}: found no frame among the columns {', '.join(table.header or ())}; name it with --columns"
+        )
+    first_frame = 0 if kitti.is_named(table) else int(frames.min(initial=1))
+    scores = None
+    if "score" in columns:
+        scores = table.numbers([columns["score"]], "a score", percent=True, optional=True)[:, 0]
+        table.require(~np.isnan(scores) | np.isnan(boxes[:, 0]), columns["score"], "a score must be a number")
+    classes = named.read_classes(table, columns["class"]) if "class" in columns else None
+    # MOTChallenge marks a field that is not given with -1.
+    detections = Detections(
+        frames - first_frame, boxes, None if scores is None or (scores == -1).all() else scores, classes
+    )
+    if others and "id" in columns and (table.text(columns["id"]) == "-1").all():
+        used.append(columns["id"])
+    kept = table.named_columns(without=[*used, columns.get("frame", -1)]) if others else pl.DataFrame()
+    return DetectionFile(detections, first_frame, seconds, kept, kitti.is_named(table))

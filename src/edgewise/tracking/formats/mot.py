@@ -1,0 +1,87 @@
+"""MOTChallenge text: rows of frame, id, left, top, width, height, then a score or a flag, and a class."""
+
+from dataclasses import replace
+from typing import Any, BinaryIO
+
+import numpy as np
+import polars as pl
+
+from edgewise.errors import InputError
+from edgewise.tables import Table
+from edgewise.tracking.data import Boxes, Identities, Tracks, Truth
+
+COLUMNS = ["frame", "id", "left", "top", "width", "height", "score", "class"]
+FRAME, ID, LEFT, TOP, WIDTH, HEIGHT, SCORE, CLASS = range(8)
+FLAG = SCORE
+PEDESTRIAN, LAST_CLASS = 1, 13
+_PEOPLE_NOT_COUNTED = [2, 7, 8, 12]  # On a vehicle, static, a likeness, a reflection.
+DISTRACTORS = {
+    "mot15": [],
+    "mot16": _PEOPLE_NOT_COUNTED,
+    "mot17": _PEOPLE_NOT_COUNTED,
+    "mot20": [*_PEOPLE_NOT_COUNTED, 6],
+}
+_SAMPLE_ROWS, _WRITTEN_ROWS = 1000, 1 << 18
+
+
+def with_names(table: Table) -> Table:
+    """Name the columns of a table without a header, unless it cannot be MOTChallenge."""
+    if not len(table):
+        return Table.of(table.path, pl.DataFrame(schema=dict.fromkeys(COLUMNS[:SCORE], pl.String)))
+    advice = (
+        "is not MOTChallenge (frame, id, left, top, width, height, ...), and its box convention is unknown; "
+        "add a header or give --columns, such as frame,x1,y1,x2,y2,score"
+    )
+    if table.width <= HEIGHT:
+        raise InputError(f"{table.path} has {table.width} columns, so it {advice}")
+    sample = table.head(_SAMPLE_ROWS)
+    ids, (_, _, widths, heights) = (
+        sample.numbers([ID], "an id"),
+        sample.numbers(range(LEFT, SCORE), "a box", optional=True).T,
+    )
+    if (ids % 1 > 0).any() or ((heights <= 1).all() and (widths > 2).all() and (ids != -1).all()):
+        raise InputError(f"{table.path} has no ids in column 2 or no heights in column 6, so it {advice}")
+    # The eighth column is a class in some files, and -1 or a position on the ground in others.
+    has_classes = table.width > CLASS and sample.text(CLASS).str.contains(r"^\d+([.,]0*)?$").fill_null(False).all()
+    return replace(table, header=COLUMNS[: min(table.width, CLASS + has_classes)])
+
+
+def _column(table: Table, column: int, what: str) -> np.ndarray:
+    return table.numbers([column], what)[:, 0] if table.width > column else np.full(len(table), -1.0)
+
+
+def guess_rules(table: Table, name: str) -> str:
+    """MOT16 and later count only pedestrians. Any other file is scored on all its flagged rows, as MOT15 is."""
+    classes = _column(table, CLASS, "a class")
+    known = len(table) and np.isin(classes, range(1, LAST_CLASS + 1)).all()
+    if not known or (classes[_column(table, FLAG, "a flag") != 0] != PEDESTRIAN).any():
+        return "mot15"
+    return name[:5].lower() if name[:5].lower() in ("mot16", "mot20") else "mot17"
+
+
+def as_truth(rows: Identities, table: Table, rules: str) -> Truth:
+    counted, classes = np.trunc(_column(table, FLAG, "a flag")) != 0, _column(table, CLASS, "a class")
+    if rules != "mot15":
+        if not np.isin(classes, range(1, LAST_CLASS + 1)).all():
+            raise InputError(f"{table.path} lacks the classes 1 to 13 that the {rules} rules need; use --rules mot15")
+        counted &= classes == PEDESTRIAN
+    return Truth(rows.frames, rows.boxes, rows.ids, counted, np.isin(classes, DISTRACTORS[rules]))
+
+
+def write_rows(file: BinaryIO, rows: Boxes, first_frame: int, ids: Any, others: list[Any]) -> None:
+    """`ids`, and each of the columns after the box, is an array or one value for all rows."""
+    columns = [np.broadcast_to(column, len(rows)) for column in (ids, *others)]
+    for start in range(0, len(rows), _WRITTEN_ROWS):
+        part = slice(start, start + _WRITTEN_ROWS)
+        (left, top, right, bottom), (identity, *rest) = rows.boxes[part].T, (column[part] for column in columns)
+        table = [rows.frames[part] + first_frame, identity, left, top, right - left, bottom - top, *rest]
+        pl.DataFrame(table, orient="col").write_csv(file, include_header=False, float_precision=3)
+
+
+def write_tracks(
+    file: BinaryIO, tracks: Tracks, first_frame: int, classes: np.ndarray | None, *, name_rows: bool
+) -> None:
+    """The last two columns, which scorers ignore, can hold the detection's row and whether the box is filled."""
+    origins = [tracks.rows, tracks.filled.astype(np.int8)] if name_rows else [-1, -1]
+    numbered = classes is not None and classes.dtype.kind == "i"
+    write_rows(file, tracks, first_frame, tracks.ids, [tracks.confidences, classes if numbered else -1, *origins])

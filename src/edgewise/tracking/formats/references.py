@@ -1,0 +1,83 @@
+"""Ground truth and finished tracks, checked against each other."""
+
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from edgewise.errors import InputError
+from edgewise.tables import Table
+from edgewise.tracking.data import Identities
+from edgewise.tracking.formats import kitti, mot, named
+from edgewise.tracking.formats.detections import open_table
+from edgewise.tracking.formats.sequences import Source
+from edgewise.tracking.scoring.rules import Reference
+
+RULES = (*mot.DISTRACTORS, *kitti.TYPES)
+
+
+def check_identities(rows: Identities, origin: object, first_frame: int, length: int | None) -> None:
+    """Refuse rows that cannot be scored. Messages number frames as the file does."""
+    outside = (rows.frames < 0) | (rows.frames >= (np.inf if length is None else length))
+    if outside.any():
+        span = f"from {first_frame}" + ("" if length is None else f" to {length - 1 + first_frame}")
+        raise InputError(f"{origin}: frame {rows.frames[outside][0] + first_frame} is out of range; frames run {span}")
+    if not (finite := np.isfinite(rows.boxes).all(1)).all():
+        raise InputError(f"{origin}: a box in frame {rows.frames[~finite][0] + first_frame} is not finite")
+    order = np.lexsort((rows.ids, rows.frames))
+    twice = order[1:][(np.diff(rows.frames[order]) == 0) & (np.diff(rows.ids[order]) == 0)]
+    if len(twice):
+        raise InputError(
+            f"{origin}: id {rows.ids[twice[0]]} appears twice in frame {rows.frames[twice[0]] + first_frame}"
+        )
+
+
+def read_identities(table: Table) -> Identities:
+    """Frames are as the file numbers them."""
+    columns = named.find_columns(table)
+    if missing := [role for role in ("frame", "id") if role not in columns]:
+        raise InputError(f"{table.path}: found no {missing[0]} among the columns {', '.join(table.header or ())}")
+    frames, ids = named.read_frames(table, columns["frame"]), table.whole_numbers(columns["id"], "an id")
+    return Identities(frames, named.read_boxes(table, columns, None)[0], ids)
+
+
+def read_reference(source: Source, rules: str | None = None) -> Reference:
+    """Read ground truth under the given rules, or under those that suit the file."""
+    if rules is not None and rules not in RULES:
+        raise InputError(f"unknown rules {rules!r}; choose from {', '.join(RULES)}")
+    table, length = open_table(source.file), source.info().length
+    rows = read_identities(table)
+    if kitti.is_named(table):
+        if (rules := rules or "kitti") not in kitti.TYPES:
+            raise InputError(f"{source.file} holds KITTI labels, which the {rules} rules cannot score")
+        truth, regions = kitti.as_truth(rows, table, rules)
+        reference = Reference(rules, truth.by_frame(), regions.by_frame(), kitti.LEAST_HEIGHT, 0, length)
+    else:
+        if rules in kitti.TYPES:
+            raise InputError(f"{source.file} is not in KITTI's label format, which the {rules} rules need")
+        # Only in MOTChallenge's order do the columns after the box mean a flag and a class.
+        columns = named.find_columns(table)
+        if (columns["frame"], columns["id"], columns.get("height")) != (mot.FRAME, mot.ID, mot.HEIGHT):
+            table = replace(table, cells=table.cells[:, :1])
+        rules, first_frame = rules or mot.guess_rules(table, source.name), int(rows.frames.min(initial=1))
+        truth = mot.as_truth(replace(rows, frames=rows.frames - first_frame), table, rules)
+        reference = Reference(rules, truth.by_frame(), first_frame=first_frame, length=length)
+    check_identities(reference.truth.take(reference.truth.counted), source.file, reference.first_frame, length)
+    return reference
+
+
+def read_tracks(path: Path, reference: Reference | None = None) -> Identities:
+    """Frames line up with the reference, if any. Rows with a negative id are untracked, and are left out."""
+    table = open_table(path)
+    tracks, rules = read_identities(table), "" if reference is None else reference.rules
+    if kitti.is_named(table):
+        tracks, first_frame = tracks.take(kitti.scored_rows(table, rules)), 0
+    elif reference is None or rules in kitti.TYPES:
+        first_frame = int(tracks.frames.min(initial=1))
+    else:
+        first_frame = reference.first_frame
+    if len(tracks) and tracks.ids.max() < 0:
+        raise InputError(f"{path}: every id is negative, so these are detections and not tracks")
+    tracks = replace(tracks, frames=tracks.frames - first_frame).take(tracks.ids >= 0)
+    check_identities(tracks, path, first_frame, None if reference is None else reference.length)
+    return tracks

@@ -1,0 +1,1 @@
+"""HOTA, CLEAR and Identity, equal to TrackEval's."""

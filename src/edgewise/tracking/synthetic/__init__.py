@@ -1,0 +1,1 @@
+"""Generated motion, and a simulated detector to see it through."""

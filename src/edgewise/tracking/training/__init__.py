@@ -1,0 +1,1 @@
+"""Training on the tracker's own mistakes. Needs PyTorch."""

@@ -1,11 +1,23 @@
 import os
+import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 from hypothesis import settings
 
+from edgewise.cli import main
+from edgewise.tracking.synthetic.export import write_scene
+
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")
+os.environ["RAY_USAGE_STATS_ENABLED"] = "0"
+
+
+@pytest.fixture(autouse=True)
+def own_cache(tmp_path_factory, monkeypatch):
+    folder = tmp_path_factory.mktemp("cache")
+    monkeypatch.setattr("edgewise.jobs.user_cache_path", lambda _: folder)
 
 
 @pytest.fixture(scope="session")
@@ -13,3 +25,27 @@ def dev_sets():
     if "EDGEWISE_DATA" not in os.environ:
         pytest.skip("EDGEWISE_DATA does not name a folder of real data")
     return Path(os.environ["EDGEWISE_DATA"]) / "tracking" / "dev"
+
+
+@pytest.fixture
+def cli(capsys, monkeypatch, tmp_path):
+    """Run the command in a scratch folder, and require its exit status."""
+    monkeypatch.chdir(tmp_path)
+
+    def run(*arguments, status=0):
+        monkeypatch.setattr(sys, "argv", ["edgewise", *map(str, arguments)])
+        with pytest.raises(SystemExit) as stop:
+            main()
+        out, err = capsys.readouterr()
+        assert stop.value.code == status, err
+        return SimpleNamespace(out=out, err=err)
+
+    return run
+
+
+@pytest.fixture
+def scenes(tmp_path):
+    """A folder of two synthetic sequences, `one` and `two`."""
+    for seed, name in enumerate(["one", "two"]):
+        write_scene(tmp_path / "scenes" / name, seed, 80, 10, "walkers")
+    return tmp_path / "scenes"

@@ -1,0 +1,29 @@
+"""The `edgewise` command. Each command imports its heavy libraries only when it runs."""
+
+import sys
+
+import typer
+
+from edgewise.cli import demo, evaluate, render, track, train
+from edgewise.cli.terminal import say
+from edgewise.errors import InputError
+
+app = typer.Typer(
+    help="Multi-object tracking with a graph network.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+)
+app.command("track")(track.track)
+app.command("eval")(evaluate.evaluate)
+app.command("render")(render.render)
+app.command("train")(train.train)
+app.command("demo")(demo.demo)
+
+
+def main() -> None:
+    try:
+        app(prog_name="edgewise")
+    except (InputError, OSError) as error:
+        say(f"error: {error}")
+        sys.exit(1)

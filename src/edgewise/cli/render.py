@@ -1,0 +1,43 @@
+"""`edgewise render`"""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from edgewise import extras
+from edgewise.cli.options import Fps, ImageSize, parse_size, protect_inputs
+from edgewise.cli.terminal import progress, say
+from edgewise.errors import InputError
+
+PLAIN_FPS = 25.0
+
+
+def render(
+    files: Annotated[
+        list[Path], typer.Argument(metavar="[VIDEO] TRACKS", help="Without a video, the background is plain.")
+    ],
+    output: Annotated[Path, typer.Option("--output", "-o", help="The .mp4 file to write.")],
+    fps: Fps = None,
+    image_size: ImageSize = None,
+) -> None:
+    """Draw boxes, ids and trails into a video that browsers play."""
+    if len(files) > 2 or output.suffix.lower() != ".mp4":
+        raise InputError("use: edgewise render [VIDEO] TRACKS -o NAME.mp4")
+    extras.require("video", "rendering")
+    from edgewise.tracking.formats.references import read_tracks
+    from edgewise.tracking.video import decoding, rendering
+
+    protect_inputs([output], files)
+    tracks = read_tracks(files[-1])
+    if len(files) == 2:
+        video = decoding.Video(files[0], fps)
+        shots: Iterator[decoding.Shot] = video.shots()
+        fps, length = video.fps, video.length
+    else:
+        fps, length = fps or PLAIN_FPS, int(tracks.frames.max(initial=0)) + 1
+        shots = rendering.plain_shots(tracks, fps, parse_size(image_size))
+    with progress(output.name, length) as advance:
+        rendering.render(shots, tracks, fps, output, advance)
+    say(f"Wrote {output}")

@@ -1,0 +1,1 @@
+"""Decoding, detection, appearance and camera motion from pictures. Needs the `video` extra."""

@@ -1,0 +1,134 @@
+"""From pictures to the frames that a solver takes. Decoding, detection and description each have a thread."""
+
+from collections import deque
+from collections.abc import Generator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+from dataclasses import replace
+from pathlib import Path
+from typing import TypeVar
+
+import numpy as np
+
+from edgewise.arrays import Floats
+from edgewise.errors import InputError
+from edgewise.tracking import arguments
+from edgewise.tracking.appearance import unit_rows
+from edgewise.tracking.data import Detections
+from edgewise.tracking.formats.sequences import VIDEO_SUFFIXES, has_pictures
+from edgewise.tracking.frames import NO_GROUPS, NO_SCORES, NO_WARP, Frame
+from edgewise.tracking.video.cache import CachedDetector
+from edgewise.tracking.video.camera import Camera
+from edgewise.tracking.video.decoding import BrokenVideoError, Shot, Video
+from edgewise.tracking.video.embedders import Embedder
+from edgewise.tracking.video.layouts import Found
+
+Item = TypeVar("Item")
+Sightings = Generator[tuple[Shot, Detections], None, None]
+
+QUEUE = 4
+
+
+def ahead(items: Generator[Item, None, None]) -> Generator[Item, None, None]:
+    """Run a generator in a thread of its own, a few items ahead. Its errors arrive in their turn."""
+    with closing(items), ThreadPoolExecutor(1) as thread:
+        pending = deque(thread.submit(lambda: next(items, None)) for _ in range(QUEUE))
+        try:
+            while (item := pending.popleft().result()) is not None:
+                pending.append(thread.submit(lambda: next(items, None)))
+                yield item
+        finally:
+            thread.shutdown(cancel_futures=True)
+
+
+def name_classes(shot: Shot, found: Found, names: dict[int, str], wanted: tuple[str, ...]) -> Detections:
+    """Keep the wanted classes, or all if none are named."""
+    labels = (
+        np.array([names.get(number, str(number)) for number in found.classes.tolist()], object)
+        if names
+        else found.classes
+    )
+    detections = Detections(np.full(len(labels), shot.number), found.boxes, found.scores, labels)
+    return detections.take(arguments.of_classes(labels, wanted, list(names.values())))
+
+
+def detected(video: Video, detector_name: str, wanted: tuple[str, ...]) -> Sightings:
+    detector = CachedDetector(video.path, detector_name)
+    with closing(ahead(video.shots())) as shots, closing(ahead(detector.detect(shots))) as results:
+        for shot, found in results:
+            yield shot, name_classes(shot, found, detector.names, wanted)
+
+
+def supplied(video: Video, detections: Detections) -> Sightings:
+    """The detections are sorted by frame."""
+    stop = count = 0
+    with closing(ahead(video.shots())) as shots:
+        for count, shot in enumerate(shots, 1):
+            start, stop = stop, int(np.searchsorted(detections.frames, count))
+            yield shot, detections.take(slice(start, stop))
+    if stop < len(detections):
+        raise BrokenVideoError(
+            f"{video.path} ends after frame {count}, but the detections go on to frame {detections.frames[-1] + 1}"
+        )
+
+
+class Describer:
+    """Adds appearance and camera motion to one source's detections, frame after frame."""
+
+    def __init__(self, embedder: Embedder | None, merged_classes: dict[int, int], *, camera: bool) -> None:
+        self._embedder, self._merged_classes, self._camera = embedder, merged_classes, Camera() if camera else None
+
+    def __call__(self, shot: Shot, found: Detections) -> Frame:
+        return Frame(
+            shot.number,
+            found.boxes,
+            NO_SCORES if found.scores is None else found.scores,
+            NO_GROUPS if found.classes is None else arguments.groups(found.classes, len(found), self._merged_classes),
+            NO_WARP if self._camera is None else self._camera.motion(shot.picture, found.boxes),
+            shot.seconds,
+            # Half precision is ample for a cosine, and halves what a long video must keep.
+            None if self._embedder is None else unit_rows(self._embedder(shot.picture, found.boxes)).astype(np.float16),
+        )
+
+
+class Pipeline:
+    """Yields a video's frames, and keeps what it saw. Where the video breaks, it ends and leaves `failure`."""
+
+    def __init__(self, sightings: Sightings, describe: Describer) -> None:
+        self._sightings, self._describe = sightings, describe
+        self._found: list[Detections] = []
+        self.seconds: list[float] = []
+        self.failure: BrokenVideoError | None = None
+
+    def _frames(self) -> Generator[Frame, None, None]:
+        with closing(self._sightings):
+            try:
+                for shot, found in self._sightings:
+                    frame = self._describe(shot, found)
+                    self._found.append(replace(found, embeddings=frame.embeddings))
+                    self.seconds.append(shot.seconds)
+                    yield frame
+            except BrokenVideoError as error:
+                self.failure = error
+
+    def frames(self) -> Generator[Frame, None, None]:
+        return ahead(self._frames())
+
+    def detections(self) -> Detections:
+        self._found = [Detections.join(self._found)]
+        return self._found[0]
+
+
+def embed_sequence(embedder: Embedder, folder: Path, detections: Detections) -> Floats:
+    """Describe a sequence folder's detections, which are sorted by frame, from its pictures or its video."""
+    path = next(
+        (
+            child
+            for child in sorted(folder.iterdir())
+            if (has_pictures(child) if child.is_dir() else child.suffix.lower() in VIDEO_SUFFIXES)
+        ),
+        None,
+    )
+    if path is None:
+        raise InputError(f"{folder} holds no video and no folder of pictures, which --appearance needs")
+    return np.vstack([embedder(shot.picture, found.boxes) for shot, found in supplied(Video(path, 1.0), detections)])

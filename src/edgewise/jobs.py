@@ -2,7 +2,9 @@
 
 import hashlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures.process import BrokenProcessPool
 from contextlib import chdir, suppress
+from importlib.metadata import version
 from pathlib import Path
 from typing import TypeVar
 
@@ -32,7 +34,7 @@ class Receipt:
 
     def __init__(self, outputs: Sequence[Path], inputs: Iterable[Path | None], settings: object) -> None:
         self._outputs, self._path = outputs, cache_path("finished", outputs[0].resolve())
-        self._made_from = versions(inputs), settings
+        self._made_from = version("edgewise"), versions(inputs), settings
 
     def _text(self) -> str:
         return hashlib.sha256(repr((self._made_from, versions(self._outputs))).encode()).hexdigest()
@@ -79,6 +81,27 @@ def _on_ray(
         ray.shutdown()
 
 
+def _on_cores(
+    work: Callable[[Job], Result], jobs: dict[int, Job], processes: int
+) -> Iterator[tuple[int, Result | Exception]]:
+    import joblib
+
+    waiting, parallel = dict(jobs), joblib.Parallel(processes, return_as="generator_unordered", batch_size=1)
+    try:
+        for index, result in parallel(joblib.delayed(_attempt)(work, *entry, Path.cwd()) for entry in jobs.items()):
+            del waiting[index]
+            yield index, result
+    except BrokenProcessPool:
+        if len(jobs) == 1:
+            yield next(iter(jobs)), OSError("its process died, perhaps for lack of memory")
+            return
+        # A dead process takes its neighbours with it, so those that may have been running go again one at a time.
+        suspects = list(waiting)[:processes]
+        for index in suspects:
+            yield from _on_cores(work, {index: waiting.pop(index)}, processes)
+        yield from _on_cores(work, waiting, processes) if waiting else ()
+
+
 def run_all(
     work: Callable[[Job], Result], jobs: Sequence[Job], *, processes: int = 1, ray_address: str | None = None
 ) -> Iterator[tuple[int, Result | Exception]]:
@@ -86,9 +109,6 @@ def run_all(
     if ray_address is not None:
         yield from _on_ray(work, jobs, ray_address)
     elif processes > 1 and len(jobs) > 1:
-        import joblib
-
-        parallel = joblib.Parallel(min(processes, len(jobs)), return_as="generator_unordered", batch_size=1)
-        yield from parallel(joblib.delayed(_attempt)(work, index, job, Path.cwd()) for index, job in enumerate(jobs))
+        yield from _on_cores(work, dict(enumerate(jobs)), min(processes, len(jobs)))
     else:
         yield from (_attempt(work, index, job, Path.cwd()) for index, job in enumerate(jobs))

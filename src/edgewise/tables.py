@@ -23,6 +23,7 @@ SEPARATORS = "\t;,| "
 PARQUET_SUFFIXES = (".parquet", ".pq")
 SAMPLE_CHARACTERS, SAMPLE_LINES = 1 << 16, 20
 _PLAIN_NUMBER = re.compile(r"-?(0|[1-9]\d{0,14})(\.\d+)?([eE][-+]?\d+)?")
+_MISSING = ["", "NA", "N/A", "null", "NULL", "None"]
 _NUMBER = re.compile(r"\s*[-+]?([.,]?\d[\d.,]*(e[-+]?\d+)?|nan|inf)\s*", re.IGNORECASE)
 
 
@@ -91,7 +92,7 @@ class Table:
             tidy = pl.all().cast(pl.String).str.strip_chars(" \t\xa0%" if percent else None)
             tidy = tidy.str.replace(",", ".", literal=True) if self.decimal_comma else tidy
             values = cells.select(tidy.cast(pl.Float64, strict=False))
-            absent = cells.select(pl.all_horizontal(tidy.fill_null("") == "") & optional).to_series()
+            absent = cells.select(pl.all_horizontal(tidy.fill_null("").is_in(_MISSING)) & optional).to_series()
             for column, parsed in zip(columns, values, strict=True):
                 self.require((parsed.is_not_null() | absent).to_numpy(), column, f"{what} must be a number")
         return values.to_numpy(order="c", writable=True)
@@ -114,30 +115,34 @@ class Table:
             raise InputError(f"{path}, line {self.lines[row]}, column {column + 1}: {rule}, but found {found}")
 
 
-def _separator(path: Path, lines: list[str]) -> str:
-    sniffer = csv.Sniffer()
-    sniffer.preferred = list(SEPARATORS)
-    # The last lines are rows, whatever stands above them. One line alone settles it where rows differ in length.
-    for sample in (lines[-SAMPLE_LINES:], lines[-1:]):
-        try:
-            separator = sniffer.sniff("\n".join(sample), SEPARATORS).delimiter
-        except csv.Error:
-            continue
-        if separator != " " or len(sample) == 1 or ", " not in sample[-1]:
-            return separator
-    raise InputError(f"{path}: found no columns separated by commas, semicolons, tabs or spaces in {lines[-1][:60]!r}")
+def _separator(lines: list[str]) -> str:
+    """The one that uncovers the most numbers. `csv.Sniffer` goes by regularity, which a column of text can have too."""
+
+    def merit(separator: str) -> tuple[int, int]:
+        cells = [
+            cell
+            for row in csv.reader(lines[-SAMPLE_LINES:], delimiter=separator, skipinitialspace=True)
+            for cell in row
+        ]
+        numbers = sum(bool(_NUMBER.fullmatch(cell)) for cell in cells)
+        return numbers, 0 if numbers else len(cells)
+
+    return max(SEPARATORS, key=merit)
 
 
 def _first_row(rows: list[list[str]], width: int) -> int:
     """Find where the data begins: a row has about as many numbers as those below it, a title or a header has not."""
     numbers = [sum(map(bool, map(_NUMBER.fullmatch, row))) for row in rows]
     usual = max(numbers[-SAMPLE_LINES:])
-    return next((i for i, count in enumerate(numbers) if count and count * 2 > min(usual, width)), len(rows))
+    first = next((i for i, count in enumerate(numbers) if count and count * 2 > min(usual, width)), len(rows))
+    while first and numbers[first - 1] and numbers[first - 1] == sum(cell not in _MISSING for cell in rows[first - 1]):
+        first -= 1  # A row that is mostly empty.
+    return first
 
 
 def _header(above: list[list[str]], width: int) -> list[str] | None:
-    """The last line above the data, or the one before if the last holds units, which repeat."""
-    full = [[name.strip() for name in row] for row in above[-2:] if sum(map(bool, row)) * 2 > width]
+    """The last full line above the data, or the one before if the last holds units, which repeat."""
+    full = [[name.strip() for name in row] for row in above if sum(map(bool, row)) * 2 > width][-2:]
     return max(reversed(full), key=lambda names: min(len(set(names)), width), default=None)
 
 
@@ -181,7 +186,7 @@ def _read_text_table(path: Path, verbatim: bool) -> Table:
             raise InputError(f"{path} does not begin like a table")
         return Table(path, None, pl.DataFrame(), np.empty(0, np.int64))
 
-    separator = _separator(path, body)
+    separator = _separator(body)
     if separator == " " and ("  " in text or "\n " in text or text[0] == " "):
         text = re.sub(r"(?m)^ +|(?<= ) +", "", text)
     stripped = (line.lstrip("# ").rstrip(" ") for line in filled.values())
@@ -191,6 +196,8 @@ def _read_text_table(path: Path, verbatim: bool) -> Table:
     header = _header(rows[:first], width)
     if first == len(rows) and header is None:
         raise InputError(f"{path} holds no rows of numbers")
+    # Without names for its columns, pandas heads a table with their numbers.
+    first += first < len(rows) and rows[first] == [str(column) for column in range(width)]
     skipped = [*filled, len(sample)][first]
     texts, content, cells = [pl.String] * max(map(len, rows)), text.encode(), None
     del text
@@ -206,7 +213,7 @@ def _read_text_table(path: Path, verbatim: bool) -> Table:
     )
     # In a column of text, and in a spreadsheet's #N/A, a hash sign starts no comment.
     comment = pl.lit(False)
-    if cells.dtypes[0] == pl.String and len(cells) and _NUMBER.fullmatch(rows[first][0]):
+    if cells.dtypes[0] == pl.String and first < len(rows) and _NUMBER.fullmatch(rows[first][0]):
         hashed = pl.first().str.contains(r"^\s*#") & ~pl.first().str.contains(r"^#(N/A|[A-Z/0]+[!?])$")
         comment = hashed.fill_null(False)
     kept = cells.select(~(pl.all_horizontal(empty) | comment)).to_series()

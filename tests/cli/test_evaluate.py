@@ -41,6 +41,12 @@ def test_one_sequence_needs_no_layout(cli, truth, tracks):
     assert json.loads(cli("eval", truth, tracks, "--json").out)["combined"]["HOTA"] == 100
 
 
+@pytest.mark.parametrize(("name", "value"), [("class_id", 0), ("visibility", 0.8), ("class", "car"), ("conf", 0.8)])
+def test_other_columns_of_a_named_table_are_no_flags(cli, name, value):
+    Path("gt.csv").write_text(f"frame,id,x,y,w,h,{name}\n" + rows(7, 7, 7, 7, tail=value))
+    assert json.loads(cli("eval", "gt.csv", "good/a.txt", "--json").out)["combined"]["HOTA"] == 100
+
+
 def test_a_users_own_classes_all_count(cli):
     Path("gt.txt").write_text(rows(7, 7, 7, 7, tail="1,3,1"))
     scores = json.loads(cli("eval", "gt.txt", "good/a.txt", "--json").out)

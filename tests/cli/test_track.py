@@ -93,6 +93,13 @@ def test_a_bad_input_fails_alone_and_a_rerun_skips_what_is_finished(cli, scenes,
     assert "already in" not in cli(*run, "--fps", 20).err
 
 
+def test_an_input_that_holds_nothing_fails_alone(cli, scenes):
+    Path("empty").mkdir()
+    messages = cli("track", "empty", scenes / "one", "missing.txt", "-o", "out", "--online", status=1).err
+    assert [line.split()[1] for line in messages.splitlines()[-2:]] == ["empty", "missing.txt:"]
+    assert Path("out/one.txt").is_file()
+
+
 def test_ray_gives_the_same_files(cli, scenes):
     pytest.importorskip("ray")
     (scenes / "three").mkdir()

@@ -30,6 +30,8 @@ def test_boxmot_arrays():
     tracker.update(rows)
     expected = [[*BOXES[0], 1, 0.9, 3, 0], [*BOXES[2], 2, 0.8, 5, 2]]
     np.testing.assert_allclose(tracker.update(rows, PICTURE), expected, rtol=1e-6)
+    assert tracker.update(np.r_[rows, [[np.nan] * 6]]).shape == (2, 8)
+    assert tracker.update(np.array([]), PICTURE).shape == (0, 8)
     assert tracker.update(np.empty((0, 6)), PICTURE).shape == (0, 8)
 
 

@@ -27,6 +27,6 @@ def demo(
         write_scene(scene, seed, FRAMES, FPS, "walkers")
     say(f"Generated a synthetic scene of walkers, seen by a simulated detector, in {scene}")
     for mode in ("online", "offline"):
-        track([str(scene)], output / f"{mode}.txt", online=mode == "online")
+        track([str(scene)], str(output / f"{mode}.txt"), online=mode == "online")
         results[mode] = evaluate(scene, output / f"{mode}.txt")
     print_table(*score_table(results), labels=3)

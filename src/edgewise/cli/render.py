@@ -21,6 +21,9 @@ def render(
     output: Annotated[Path, typer.Option("--output", "-o", help="The .mp4 file to write.")],
     fps: Fps = None,
     image_size: ImageSize = None,
+    first_frame: Annotated[
+        int | None, typer.Option(help="The tracks' number for the video's first frame, if not 1.")
+    ] = None,
 ) -> None:
     """Draw boxes, ids and trails into a video that browsers play."""
     if len(files) > 2 or output.suffix.lower() != ".mp4":
@@ -30,7 +33,7 @@ def render(
     from edgewise.tracking.video import decoding, rendering
 
     protect_inputs([output], files)
-    tracks = read_tracks(files[-1])
+    tracks = read_tracks(files[-1], first_frame=first_frame)
     if len(files) == 2:
         video = decoding.Video(files[0], fps)
         shots: Iterator[decoding.Shot] = video.shots()

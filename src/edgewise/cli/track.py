@@ -34,7 +34,7 @@ def track(
             metavar="INPUT...", help="Detection files, videos, folders of either, camera numbers or stream URLs."
         ),
     ],
-    output: Annotated[Path, typer.Option("--output", "-o", help="A file, or a folder that gets one for each input.")],
+    output: Annotated[str, typer.Option("--output", "-o", help="A file, or a folder that gets one for each input.")],
     output_format: Annotated[
         Literal["mot", "kitti", "csv", "tsv", "parquet", "cvat"] | None,
         typer.Option("--format", show_default="by the output's ending, else mot"),
@@ -99,7 +99,8 @@ def track(
     )
     with announce_compiling():
         if not any(map(planning.is_live, inputs)):
-            failures = _run(planning.plan_files(inputs, output, options, report), jobs, ray)
+            planned, failures = planning.plan_files(inputs, output, options, report)
+            failures += _run(planned, jobs, ray, alone=len(planned) == len(inputs) == 1)
         elif not all(map(planning.is_live, inputs)) or report or detections or ray:
             raise InputError("live sources go without files, --detections, --report and --ray")
         else:
@@ -113,11 +114,11 @@ def track(
         raise typer.Exit(1)
 
 
-def _run(planned: list["Job"], processes: int, ray: str | None) -> list[str]:
+def _run(planned: list["Job"], processes: int, ray: str | None, *, alone: bool) -> list[str]:
     """Return a line for each input that failed."""
     from edgewise.tracking.job import run
 
-    if len(planned) == 1 and ray is None:
+    if alone and ray is None:
         say(run(planned[0], progress))
         return []
     from edgewise.jobs import Receipt, run_all
@@ -138,6 +139,4 @@ def _run(planned: list["Job"], processes: int, ray: str | None) -> list[str]:
         else:
             receipt.write()
             say(result)
-    if failures:
-        say(f"{len(failures)} of {len(planned)} inputs failed:")
     return sorted(failures)

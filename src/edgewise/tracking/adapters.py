@@ -31,15 +31,18 @@ def _rows(boxes: Any, scores: Doubles, classes: Doubles) -> Foreign:
     def answer(ids: Indices, refined: Doubles) -> Doubles:
         return np.column_stack([refined, ids, scores, classes, np.arange(len(ids))])[ids > 0]
 
-    return Foreign(boxes, scores, classes, answer)
+    return Foreign(boxes, scores, np.where(np.isnan(boxes).any(1), 0, classes), answer)
 
 
 def recognise(detections: Any, scores: Any) -> Foreign | None:
     """Return None for plain boxes. `scores` is the second argument, where those packages pass the picture."""
     if isinstance(detections, np.ndarray):
-        if detections.shape[1:] != (6,) or (scores is not None and np.ndim(scores) < 2):
+        pictured = isinstance(scores, np.ndarray) and scores.ndim >= 2
+        if not (detections.shape[1:] == (6,) and (pictured or scores is None)) and not (
+            pictured and not detections.size
+        ):
             return None
-        rows = numbers(detections, "detections")
+        rows = numbers(detections, "detections").reshape(-1, 6)
         return _rows(rows[:, :4], rows[:, 4], rows[:, 5])
     if hasattr(detections, "tracker_id"):
         return _supervision(detections)

@@ -21,8 +21,8 @@ RECENT, LASTING = range(TEMPLATES)
 """A track's templates: its look in the last few frames, and over seconds while in clear view."""
 SAME, OTHER = range(2)
 MEAN, VARIANCE = range(2)
-LEAST_SEPARATION = 0.4
-"""In standard deviations."""
+LEAST_SEPARATION, MOST_SEPARATION = 0.4, 4.0
+"""In standard deviations. Without the upper limit, the least change in a flawless embedding would be a shock."""
 
 
 @inline
@@ -59,7 +59,9 @@ def unit_rows(embeddings: np.ndarray) -> Floats:
 
 @inline
 def _spread(scene: Record, template: int) -> float:
-    return math.sqrt((scene.likeness[template, SAME, VARIANCE] + scene.likeness[template, OTHER, VARIANCE]) / 2 + 1e-12)
+    moments = scene.likeness[template]
+    spread = math.sqrt((moments[SAME, VARIANCE] + moments[OTHER, VARIANCE]) / 2 + 1e-12)
+    return max(spread, (moments[SAME, MEAN] - moments[OTHER, MEAN]) / MOST_SEPARATION)
 
 
 @kernel
@@ -67,11 +69,7 @@ def separation(scenes: Records) -> float:
     """How far linked pairs surely stand from different ones, beyond `LEAST_SEPARATION`."""
     scene = scenes[0]
     apart = (scene.likeness[RECENT, SAME, MEAN] - scene.likeness[RECENT, OTHER, MEAN]) / _spread(scene, RECENT)
-    return (
-        max(0.0, min(apart, 8.0) - LEAST_SEPARATION - 6 / math.sqrt(scene.comparisons))
-        if scene.comparisons >= 8
-        else 0.0
-    )
+    return max(0.0, apart - LEAST_SEPARATION - 6 / math.sqrt(scene.comparisons)) if scene.comparisons >= 8 else 0.0
 
 
 @kernel

@@ -138,24 +138,9 @@ def merged_classes(class_groups: Iterable[Iterable[int | str]]) -> dict[int, int
     return merged
 
 
-def of_classes(
-    labels: np.ndarray, wanted: Collection[str], known: Collection[object], *, complete: bool = True
-) -> Flags:
-    """Mark the wanted classes, in any letter case; all, if none is named.
-
-    Each must be among the `known` if that list is `complete`, and otherwise at least one.
-    """
-    if not wanted:
-        return np.ones(len(labels), np.bool_)
-    names = {name.lower() for name in wanted}
-    spelled = [str(name).lower() for name in known]
-    unknown = sorted(names - set(spelled) if spelled else (name for name in names if not name.isdecimal()))
-    if unknown and (complete or len(unknown) == len(names)):
-        choices = ", ".join(sorted(set(spelled))[:100]) or "numbers, since this detector names none"
-        raise InputError(f"there is no class {unknown[0]!r}; choose from: {choices}")
-    values = labels.tolist()
-    chosen = {label for label in set(values) if str(label).lower() in names}
-    return np.fromiter((label in chosen for label in values), np.bool_, len(values))
+def of_classes(labels: np.ndarray, wanted: Collection[str]) -> Flags:
+    """Mark the wanted classes, or all if none is named."""
+    return np.isin(groups(labels, len(labels), {}), list(map(_code, wanted))) | (not wanted)
 
 
 def groups(classes: ArrayLike, count: int, merged: dict[int, int]) -> Indices:

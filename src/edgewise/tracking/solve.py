@@ -5,9 +5,10 @@ from dataclasses import replace
 
 import numpy as np
 
+from edgewise.arrays import Indices
 from edgewise.errors import InputError
 from edgewise.tracking import arguments, mpntrack
-from edgewise.tracking.data import Sequence, Tracks
+from edgewise.tracking.data import Detections, Sequence, Tracks
 from edgewise.tracking.frames import Frame, split
 from edgewise.tracking.model import Model
 from edgewise.tracking.offline import joining, polishing
@@ -52,6 +53,11 @@ def _finish(model: Model, draft: Draft) -> Tracks:
     return Tracks.merge([polishing.polish(model.weights("polish"), *batch) for batch in polishing.build_graphs(draft)])
 
 
+def tracking_order(found: Detections, *, offline: bool) -> Indices:
+    """Online, a frame's rows count in the order given, as in `Tracker`. Offline, their order has no say."""
+    return np.lexsort([*found.boxes.T[1::-1], found.frames] if offline else [found.frames])
+
+
 def with_groups(sequence: Sequence, merged_classes: dict[int, int]) -> Sequence:
     """Replace classes by numbers that are equal where two boxes may share an id."""
     if (found := sequence.detections).classes is None:
@@ -71,10 +77,8 @@ def solve(
     watch: Callable[[Iterable[Frame]], Iterable[Frame]] = iter,
 ) -> Tracks:
     """Return tracks sorted by frame, whose rows index the sequence's detections. Frames pass through `watch`."""
-    found = sequence.detections
-    # Live, a frame's rows count in the order given. Offline, their order has no say in the result.
-    order = np.lexsort([found.frames] if online or delay else [*found.boxes.T[1::-1], found.frames])
-    sequence = with_groups(replace(sequence, detections=found.take(order)), merged_classes or {})
+    order = tracking_order(sequence.detections, offline=not (online or delay))
+    sequence = with_groups(replace(sequence, detections=sequence.detections.take(order)), merged_classes or {})
     frames = watch(split(sequence))
     tracks = solve_frames(
         model, frames, sequence.fps, sequence.image_size, lambda: sequence, online=online, delay=delay

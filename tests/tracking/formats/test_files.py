@@ -33,6 +33,10 @@ SAME = {
     "european.txt": MOT.replace(",", ";").replace(".", ","),
     "mot-header.txt": "frame,id,bb_left,bb_top,bb_width,bb_height,conf,x,y,z\n" + MOT,
     "named.csv": NAMED,
+    "pandas.csv": ",".join(map(str, range(10))) + "\n" + MOT,
+    "spaced-title.txt": "boxes from the first run of my own detector\n" + MOT.replace(",", " "),
+    "notes.csv": table("frame,x,y,w,h,score,note", lambda *values: (*values, 'a;b "c" d')),
+    "name.csv": table("name,frame,x,y,w,h,score,class", lambda *values: (f"{values[0]}.jpg", *values, 0)),
     "units.csv": NAMED.replace("\n", "\n-,px,px,px,px,-\n", 1),
     "trailing-spaces.txt": MOT.replace(",", " ").replace("\n", "  \n"),
     "libreoffice.csv": table(
@@ -78,7 +82,7 @@ def test_yolo_folders(cli):
     Path("labels").mkdir()
     Path("labels/classes.txt").write_text("person\n")
     for f, x, y, w, h, s in ROWS:
-        with Path(f"labels/clip2_{f}.txt").open("a") as file:
+        with Path(f"labels/clip2_{f}_jpg.rf.{f * 7919:x}.txt").open("a") as file:
             print(0, (x + w / 2) / 1000, (y + h / 2) / 500, w / 1000, h / 500, s, file=file)
     assert "--image-size" in cli("track", "labels", "--fps", 30, "-o", "t.csv", status=1).err
     cli("track", "labels", "--fps", 30, "--image-size", "1000x500", "-o", "t.csv")
@@ -112,6 +116,7 @@ def test_no_scores_and_timestamps(cli):
 def test_frames_without_objects_and_nan_boxes_are_passed_over(cli):
     clean = tracks_of(cli, NAMED, "--fps", 30, "--online")
     assert tracks_of(cli, NAMED + "13,,,,,\n", "--fps", 30, "--online") == clean
+    assert tracks_of(cli, NAMED.replace("\n", "\n1,,,,,\n1,NA,NA,NA,NA,NA\n", 1), "--fps", 30, "--online") == clean
     assert tracks_of(cli, "1,-1,nan,nan,nan,nan,0.9,-1,-1,-1\n" + MOT, "--fps", 30, "--online") == clean
 
 
@@ -133,6 +138,12 @@ def test_an_empty_file_gives_no_tracks(cli):
         (MOT + "13,-1,5", "line 25, column 4: a box must be a number, but found nothing"),
         (MOT.replace("\n2,", "\n#N/A,", 1), "line 3, column 1"),
         (NAMED.replace(",", "\t") + "13\t1,234\t5\t1300\t90\t0.5\n", "found '1,234'"),
+        (table(None, lambda f, x, y, w, h, s: (f, int(x), int(y), int(x + w), int(y + h), 90)), "--columns"),
+        (table(None, lambda f, x, *rest: (f, -1, x, *rest, int(x), 0, 0)), "column 8 changes in every frame"),
+        (
+            table("image,x,y,w,h,score", lambda f, *rest: (f"{1532402927612460 + f * 50000}.jpg", *rest)),
+            "too far apart",
+        ),
         ("not a table at all", "in.csv"),
     ],
 )

@@ -86,6 +86,26 @@ def test_a_truncated_video_names_the_frame_and_keeps_what_was_tracked(film, trac
     assert pl.read_csv("tracks.csv").equals(whole)
 
 
+def test_a_recording_that_begins_between_key_frames_is_whole(film, track):
+    with av.open(film.write_video("whole.ts", np.arange(40) / 4)) as whole, av.open("late.ts", "w") as late:
+        stream = late.add_stream_from_template(whole.streams.video[0])
+        for packet in list(whole.demux())[1:-1]:
+            packet.stream = stream
+            late.mux(packet)
+    assert track("late.ts")["frame"].max() == 35
+
+
+def test_labels_beside_their_pictures_find_them_by_name(cli, film):
+    Path("both").mkdir()
+    for frame in range(12):
+        cv2.imwrite(f"both/{301 + frame}.png", film.picture(frame))
+        Path(f"both/{301 + frame}.txt").write_text(f"0 {(40 + 4 * frame) / 320} {50 / 180} {40 / 320} {40 / 180}\n")
+    cli("track", "both", "--fps", 25, "-o", "tracks.csv")
+    np.testing.assert_allclose(
+        pl.read_csv("tracks.csv")["frame", "x1"], [(f + 1, 20 + 4 * f) for f in range(12)], atol=1
+    )
+
+
 def test_an_unreadable_video(track):
     Path("bad.mp4").write_text("no video")
     assert "bad.mp4 cannot be read as a video" in track("bad.mp4", status=1)

@@ -12,6 +12,7 @@ from edgewise.tables import Table, read_table
 from edgewise.tracking.data import Detections
 from edgewise.tracking.formats import coco, kitti, mot, named, yolo
 
+SAMPLE_ROWS, MOST_STEP = 5000, 1000
 MOST_FRAMES = 50_000_000
 """For files with timestamps, which need a time for every frame: 19 days at 30 frames a second."""
 
@@ -30,11 +31,12 @@ class Hints:
 class DetectionFile:
     detections: Detections
     first_frame: int
-    """The number that the file gives to frame 0."""
+    """The number to write for frame 0."""
     seconds: Doubles | None
     others: pl.DataFrame
     """The file's columns besides the frame and the box."""
-    is_kitti: bool
+    from_names: bool
+    """Whether the frames are the numbers in pictures' names."""
 
 
 def open_table(path: Path, columns: tuple[str, ...] | None = None, *, verbatim: bool = False) -> Table:
@@ -52,7 +54,8 @@ def open_table(path: Path, columns: tuple[str, ...] | None = None, *, verbatim: 
             if len(table)
             else Table.of(path, pl.DataFrame(schema=dict.fromkeys(columns, pl.String)))
         )
-    if table.header is not None:
+    # A title can have as many words as a row has numbers.
+    if table.header is not None and (named.find_columns(table) or not mot.has_no_ids(table)):
         return table
     return kitti.with_names(table) if kitti.is_kitti(table) else mot.with_names(table)
 
@@ -70,38 +73,57 @@ def _timeline(table: Table, columns: dict[str, int], frames: Indices | None) -> 
     return frames, np.interp(np.arange(min(numbers[0], 1), numbers[-1] + 1), numbers, times[rows])
 
 
+def _scores(table: Table, column: int, boxes: Doubles) -> Doubles | None:
+    scores = table.numbers([column], "a score", percent=True, optional=True)[:, 0]
+    table.require(~np.isnan(scores) | np.isnan(boxes[:, 0]), column, "a score must be a number")
+    return None if (scores == -1).all() else scores  # MOTChallenge marks a field that is not given with -1.
+
+
+def _classes(table: Table, column: int, frames: Indices) -> np.ndarray:
+    """Ids never cross classes, so a column that only seems to hold them would cut every track to pieces."""
+    classes = named.read_classes(table, column)
+    numbers, moments = np.unique(frames[:SAMPLE_ROWS], return_inverse=True)
+    seen = set(zip(moments.tolist(), classes[:SAMPLE_ROWS].tolist(), strict=True))
+    lasting = sum((moment + 1, label) in seen for moment, label in seen)
+    if len(numbers) > 8 and len({label for _, label in seen}) > len(numbers) / 2 and lasting < len(seen) / 2:
+        raise InputError(
+            f"{table.path}: column {column + 1} changes in every frame, so it holds no classes; give --columns"
+        )
+    return classes
+
+
 def read_detections(path: Path, hints: Hints, *, others: bool = False) -> DetectionFile:
     """Timestamps in the file are used unless a frame rate is known. Leaving out the `others` saves memory."""
     table = open_table(path, hints.columns, verbatim=others)
+    if hints.columns is None:
+        mot.refuse_lookalike(table)
     columns = named.find_columns(table)
     boxes, used = named.read_boxes(table, columns, hints.box_format)
     if named.are_fractions(boxes):
         if hints.image_size is None:
-            raise InputError(
-                f"{path}: the boxes are normalised to fractions of the image; give --image-size, as 1920x1080"
-            )
+            raise InputError(f"{path}: the boxes are normalised to the image's size; give --image-size, as 1920x1080")
         boxes *= np.tile(hints.image_size, 2)
     if "video" in columns and table.cells.to_series(columns["video"]).n_unique() > 1:
-        raise InputError(f"{path}: column {columns['video'] + 1} names several videos; give each its own file")
+        raise InputError(
+            f"{path}: column {columns['video'] + 1} names several videos; split the file, or give --columns"
+        )
 
     frames, seconds = named.read_frames(table, columns["frame"]) if "frame" in columns else None, None
     if columns.keys() & {"seconds", "milliseconds"} and (hints.fps is None or frames is None):
         frames, seconds = _timeline(table, columns, frames)
     if frames is None:
+        raise InputError(f"{path}: found no frame among the columns {', '.join(table.header or ())}; give --columns")
+    from_names = path.is_dir() or ("frame" in columns and named.holds_names(table, columns["frame"]))
+    if from_names and len(steps := np.diff(np.unique(frames))) > 4 and np.median(steps) > MOST_STEP:
         raise InputError(
-            f"{path}: found no frame among the columns {', '.join(table.header or ())}; name it with --columns"
+            f"{path}: the numbers in the file names are too far apart to be frames; number them 1, 2, 3..."
         )
-    first_frame = 0 if kitti.is_named(table) else int(frames.min(initial=1))
-    scores = None
-    if "score" in columns:
-        scores = table.numbers([columns["score"]], "a score", percent=True, optional=True)[:, 0]
-        table.require(~np.isnan(scores) | np.isnan(boxes[:, 0]), columns["score"], "a score must be a number")
-    classes = named.read_classes(table, columns["class"]) if "class" in columns else None
-    # MOTChallenge marks a field that is not given with -1.
-    detections = Detections(
-        frames - first_frame, boxes, None if scores is None or (scores == -1).all() else scores, classes
-    )
+    # KITTI counts frames from 0, but what is written from it counts from 1, as every other format does.
+    origin = 0 if kitti.is_named(table) else int(frames.min(initial=1))
+    scores = _scores(table, columns["score"], boxes) if "score" in columns else None
+    classes = _classes(table, columns["class"], frames) if "class" in columns else None
     if others and "id" in columns and (table.text(columns["id"]) == "-1").all():
         used.append(columns["id"])
     kept = table.named_columns(without=[*used, columns.get("frame", -1)]) if others else pl.DataFrame()
-    return DetectionFile(detections, first_frame, seconds, kept, kitti.is_named(table))
+    first_frame = 1 if kitti.is_named(table) else origin
+    return DetectionFile(Detections(frames - origin, boxes, scores, classes), first_frame, seconds, kept, from_names)

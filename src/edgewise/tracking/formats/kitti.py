@@ -8,6 +8,7 @@ import numpy as np
 import polars as pl
 
 from edgewise.arrays import Flags
+from edgewise.errors import InputError
 from edgewise.tables import Table, write_text_table
 from edgewise.tracking.data import Boxes, Identities, Tracks, Truth
 
@@ -48,6 +49,12 @@ def _of_type(table: Table, *types: str) -> Flags:
 
 def scored_rows(table: Table, rules: str) -> Flags:
     return _of_type(table, TYPES[rules][0], UNKNOWN) if rules in TYPES else np.ones(len(table), np.bool_)
+
+
+def require_known_types(table: Table) -> None:
+    if not _of_type(table, UNKNOWN, "car", "van", "truck", "pedestrian", "cyclist", "tram", "misc").any():
+        found = ", ".join(table.text(TYPE).unique().sort().head(5))
+        raise InputError(f"{table.path} has the types {found}, but KITTI's rules score Car or Pedestrian")
 
 
 def as_truth(rows: Identities, table: Table, rules: str) -> tuple[Truth, Boxes]:

@@ -22,25 +22,36 @@ DISTRACTORS = {
     "mot20": [*_PEOPLE_NOT_COUNTED, 6],
 }
 _SAMPLE_ROWS, _WRITTEN_ROWS = 1000, 1 << 18
+_ADVICE = (
+    "is not MOTChallenge (frame, id, left, top, width, height, ...), and its box convention is unknown; "
+    "add a header or give --columns, such as frame,x1,y1,x2,y2,score"
+)
+
+
+def has_no_ids(table: Table) -> bool:
+    """Tell whether the second column is all -1, as in MOTChallenge's detections."""
+    return table.width > HEIGHT and bool(table.head(_SAMPLE_ROWS).text(ID).is_in(["-1", "-1.0"]).all())
+
+
+def refuse_lookalike(table: Table) -> None:
+    """Rows of a frame, a box in whole pixels and a score can pass for MOTChallenge's, with a corner as the id."""
+    if not len(table) or (table.header or [])[:SCORE] != COLUMNS[:SCORE] or has_no_ids(table):
+        return
+    ids, left, top, width, height = table.head(_SAMPLE_ROWS).numbers(range(ID, SCORE), "a box", optional=True).T
+    corners = np.ptp(ids) > 0 and ids.min() > 1 and ((top > ids) & (width > left)).all()
+    if corners or ((height <= 1).all() and (width > 2).all()) or (table.width == SCORE and ids.min() > 1):
+        raise InputError(f"{table.path} seems to have a box from column 2 on, so it {_ADVICE}")
 
 
 def with_names(table: Table) -> Table:
     """Name the columns of a table without a header, unless it cannot be MOTChallenge."""
     if not len(table):
         return Table.of(table.path, pl.DataFrame(schema=dict.fromkeys(COLUMNS[:SCORE], pl.String)))
-    advice = (
-        "is not MOTChallenge (frame, id, left, top, width, height, ...), and its box convention is unknown; "
-        "add a header or give --columns, such as frame,x1,y1,x2,y2,score"
-    )
     if table.width <= HEIGHT:
-        raise InputError(f"{table.path} has {table.width} columns, so it {advice}")
+        raise InputError(f"{table.path} has {table.width} columns, so it {_ADVICE}")
     sample = table.head(_SAMPLE_ROWS)
-    ids, (_, _, widths, heights) = (
-        sample.numbers([ID], "an id"),
-        sample.numbers(range(LEFT, SCORE), "a box", optional=True).T,
-    )
-    if (ids % 1 > 0).any() or ((heights <= 1).all() and (widths > 2).all() and (ids != -1).all()):
-        raise InputError(f"{table.path} has no ids in column 2 or no heights in column 6, so it {advice}")
+    if (sample.numbers([ID], "an id") % 1 > 0).any():
+        raise InputError(f"{table.path} has no ids in column 2, so it {_ADVICE}")
     # The eighth column is a class in some files, and -1 or a position on the ground in others.
     has_classes = table.width > CLASS and sample.text(CLASS).str.contains(r"^\d+([.,]0*)?$").fill_null(False).all()
     return replace(table, header=COLUMNS[: min(table.width, CLASS + has_classes)])
@@ -60,7 +71,7 @@ def guess_rules(table: Table, name: str) -> str:
 
 
 def as_truth(rows: Identities, table: Table, rules: str) -> Truth:
-    counted, classes = np.trunc(_column(table, FLAG, "a flag")) != 0, _column(table, CLASS, "a class")
+    counted, classes = _column(table, FLAG, "a flag") != 0, _column(table, CLASS, "a class")
     if rules != "mot15":
         if not np.isin(classes, range(1, LAST_CLASS + 1)).all():
             raise InputError(f"{table.path} lacks the classes 1 to 13 that the {rules} rules need; use --rules mot15")
@@ -78,10 +89,10 @@ def write_rows(file: BinaryIO, rows: Boxes, first_frame: int, ids: Any, others: 
         pl.DataFrame(table, orient="col").write_csv(file, include_header=False, float_precision=3)
 
 
-def write_tracks(
-    file: BinaryIO, tracks: Tracks, first_frame: int, classes: np.ndarray | None, *, name_rows: bool
-) -> None:
-    """The last two columns, which scorers ignore, can hold the detection's row and whether the box is filled."""
+def write_tracks(file: BinaryIO, tracks: Tracks, first_frame: int, *, name_rows: bool) -> None:
+    """The last two columns, which scorers ignore, can hold the detection's row and whether the box is filled.
+
+    The class stays -1, since TrackEval refuses any above 1.
+    """
     origins = [tracks.rows, tracks.filled.astype(np.int8)] if name_rows else [-1, -1]
-    numbered = classes is not None and classes.dtype.kind == "i"
-    write_rows(file, tracks, first_frame, tracks.ids, [tracks.confidences, classes if numbered else -1, *origins])
+    write_rows(file, tracks, first_frame, tracks.ids, [tracks.confidences, -1, *origins])

@@ -26,8 +26,9 @@ _NAMES = {
     "milliseconds": "timestampms timems ms",
     "id": "trackid trackerid track objectid id",
     "score": "score confidence conf probability prob detscore scores",
-    "class": "classname label name class cls categoryname category classid categoryid labelid type",
-    "video": "video videoid videoname sequence seq camera cameraid",
+    "class": "classname label class cls categoryname category classid categoryid labelid name type",
+    "video": "video videoid videoname sequence camera cameraid",
+    "flag": "flag consider mark active valid",
     "left": "x1 xmin left xtl x0 minx xleft",
     "top": "y1 ymin top ytl y0 miny ytop",
     "right": "x2 xmax right xbr maxx xright",
@@ -101,11 +102,17 @@ def read_boxes(table: Table, columns: dict[str, int], box_format: BoxFormat | No
 
 def frames_from_names(names: pl.Series) -> pl.Series:
     """Take the last number before a file's ending, as in clip2_000123.jpg."""
-    return names.str.extract(r"(\d{1,15})\D*?(?:\.[A-Za-z]\w*)?$").cast(pl.Int64)
+    names = names.str.replace(r"\.rf\.[0-9a-f]+", "")  # Roboflow adds a hash.
+    return names.str.extract(r"(\d+)\D*?(?:\.[A-Za-z]\w*)?$").cast(pl.Int64, strict=False)
+
+
+def holds_names(table: Table, column: int) -> bool:
+    first = table.head(1).text(column).fill_null("").to_list()
+    return any(re.fullmatch(r".*[^\d\s.,eE+-].*\d.*|\d+\.[A-Za-z]\w+", name) for name in first)
 
 
 def read_frames(table: Table, column: int) -> Indices:
-    if len(table) and re.fullmatch(r".*[^\d\s.,eE+-].*\d.*|\d+\.[A-Za-z]\w+", table.head(1).text(column)[0] or ""):
+    if holds_names(table, column):
         numbers = frames_from_names(table.text(column))
         table.require(numbers.is_not_null().to_numpy(), column, "a picture's name must hold its frame number")
         if table.text(column).n_unique() > numbers.n_unique():

@@ -98,7 +98,7 @@ def _as_table(result: Result) -> pl.DataFrame:
 def write_rows(file: BinaryIO, result: Result, output_format: OutputFormat, *, header: bool = True) -> None:
     """Write any format but CVAT's. Those in text can be added to."""
     if output_format == OutputFormat.mot:
-        mot.write_tracks(file, result.tracks, result.first_frame, result.box_classes(), name_rows=not result.online)
+        mot.write_tracks(file, result.tracks, result.first_frame, name_rows=not result.online)
     elif output_format == OutputFormat.kitti:
         kitti.write_tracks(file, result.tracks, result.box_classes())
     elif output_format == OutputFormat.parquet:

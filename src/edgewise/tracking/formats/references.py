@@ -55,10 +55,13 @@ def read_reference(source: Source, rules: str | None = None) -> Reference:
     else:
         if rules in kitti.TYPES:
             raise InputError(f"{source.file} is not in KITTI's label format, which the {rules} rules need")
-        # Only in MOTChallenge's order do the columns after the box mean a flag and a class.
+        # Only in MOTChallenge's order, and under such names, do the columns after the box mean a flag and a class.
         columns = named.find_columns(table)
-        if (columns["frame"], columns["id"], columns.get("height")) != (mot.FRAME, mot.ID, mot.HEIGHT):
+        layout = columns["frame"], columns["id"], columns.get("height"), columns.get("flag", columns.get("score"))
+        if layout != (mot.FRAME, mot.ID, mot.HEIGHT, mot.FLAG):
             table = replace(table, cells=table.cells[:, :1])
+        elif columns.get("class") != mot.CLASS or named.read_classes(table, mot.CLASS).dtype.kind != "i":
+            table = replace(table, cells=table.cells[:, : mot.CLASS])
         rules, first_frame = rules or mot.guess_rules(table, source.name), int(rows.frames.min(initial=1))
         truth = mot.as_truth(replace(rows, frames=rows.frames - first_frame), table, rules)
         reference = Reference(rules, truth.by_frame(), first_frame=first_frame, length=length)
@@ -66,14 +69,16 @@ def read_reference(source: Source, rules: str | None = None) -> Reference:
     return reference
 
 
-def read_tracks(path: Path, reference: Reference | None = None) -> Identities:
+def read_tracks(path: Path, reference: Reference | None = None, *, first_frame: int | None = None) -> Identities:
     """Frames line up with the reference, if any. Rows with a negative id are untracked, and are left out."""
     table = open_table(path)
     tracks, rules = read_identities(table), "" if reference is None else reference.rules
     if kitti.is_named(table):
-        tracks, first_frame = tracks.take(kitti.scored_rows(table, rules)), 0
+        if rules in kitti.TYPES:
+            kitti.require_known_types(table)
+        tracks, first_frame = tracks.take(kitti.scored_rows(table, rules)), first_frame or 0
     elif reference is None or rules in kitti.TYPES:
-        first_frame = int(tracks.frames.min(initial=1))
+        first_frame = int(tracks.frames.min(initial=1)) if first_frame is None else first_frame
     else:
         first_frame = reference.first_frame
     if len(tracks) and tracks.ids.max() < 0:

@@ -18,19 +18,8 @@ from edgewise.tracking.formats.detections import DetectionFile, Hints, read_dete
 DETECTION_FILES = ("det/det.txt", "det.txt")
 TABLE_SUFFIXES = (".txt", ".csv", ".tsv", ".json", *PARQUET_SUFFIXES)
 VIDEO_SUFFIXES = (
-    ".mp4",
-    ".mov",
-    ".avi",
-    ".mkv",
-    ".webm",
-    ".m4v",
-    ".mpg",
-    ".mpeg",
-    ".ts",
-    ".mts",
-    ".wmv",
-    ".flv",
-    ".gif",
+    *(".mp4", ".mov", ".avi", ".mkv", ".webm", ".m4v", ".mpg", ".mpeg", ".ts", ".mts", ".m2ts", ".wmv", ".flv"),
+    *(".gif", ".3gp", ".mxf", ".ogv", ".mjpeg", ".h264", ".h265", ".hevc"),
 )
 PICTURE_SUFFIXES = (".jpg", ".jpeg", ".png", ".bmp", ".webp", ".tif", ".tiff")
 TRUTH_FILES = ("gt/label_02.txt", "gt/gt.txt", "gt.txt")
@@ -83,8 +72,10 @@ def find_sources(path: Path, names: tuple[str, ...]) -> list[Source]:
     if not path.exists():
         raise InputError(f"{path}: no such file or folder")
     if not path.is_dir():
-        folder = path.absolute().parents[1] if path.absolute().parent.name in ("det", "gt") else None
-        return [Source(folder.resolve().name if folder else path.stem, path, folder)]
+        place = f"{path.absolute().parent.name}/{path.name}"
+        folder = path.absolute().parents[1].resolve() if place in names else None
+        # A file of detections is tracked by itself, as `Tracker` would; ground truth needs its sequence's length.
+        return [Source(folder.name if folder else path.stem, path, folder if names == TRUTH_FILES else None)]
     if file := file_in(path, names):
         return [Source(path.resolve().name, file, path)]
     children = sorted(child for child in path.iterdir() if not child.name.startswith("."))
@@ -94,11 +85,12 @@ def find_sources(path: Path, names: tuple[str, ...]) -> list[Source]:
         for child in children
         if names and file_in(child, (*names, "seqinfo.ini"))
     ]
+    if names == DETECTION_FILES and not sources:
+        sources = [Source(child.stem, child) for child in children if child.suffix.lower() in VIDEO_SUFFIXES]
     if names == DETECTION_FILES and not sources and (has_pictures(path) or yolo.is_label_folder(path)):
         folder = path.absolute().parent if file_in(path.absolute().parent, ("seqinfo.ini",)) else None
         return [Source((folder or path).resolve().name, path, folder)]
-    for suffixes in (VIDEO_SUFFIXES if names == DETECTION_FILES else (), TABLE_SUFFIXES):
-        sources = sources or [Source(child.stem, child) for child in children if child.suffix.lower() in suffixes]
+    sources = sources or [Source(child.stem, child) for child in children if child.suffix.lower() in TABLE_SUFFIXES]
     if not sources:
         raise InputError(
             f"{path} holds no {''.join(f'{name}, no ' for name in names[:1])}sequence folders and no tables"

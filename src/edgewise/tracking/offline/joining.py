@@ -9,7 +9,7 @@ from edgewise.arrays import Doubles, Floats, Indices, Records, sigmoid
 from edgewise.kernels.assignment import assign
 from edgewise.kernels.compiler import kernel
 from edgewise.tracking import motion
-from edgewise.tracking.appearance import LEAST_SEPARATION, unit_rows
+from edgewise.tracking.appearance import LEAST_SEPARATION, MOST_SEPARATION, unit_rows
 from edgewise.tracking.boxes import X, Y, area, box_at, iou
 from edgewise.tracking.columns import BRIDGE_COLUMNS as BRIDGE
 from edgewise.tracking.columns import END_COLUMNS as END
@@ -105,7 +105,8 @@ def _describe_looks(graph: Graph, draft: Draft, embeddings: np.ndarray) -> None:
         return
     same, other = (starts * ends).sum(1)[long], (ends[:-1] * starts[1:]).sum(1)[together]
     spread = np.sqrt((same.var() + other.var()) / 2 + 1e-12)
-    apart = min((same.mean() - other.mean()) / spread, 6) - LEAST_SEPARATION - 4 / np.sqrt(len(other))
+    spread = max(spread, (same.mean() - other.mean()) / MOST_SEPARATION)
+    apart = (same.mean() - other.mean()) / spread - LEAST_SEPARATION - 4 / np.sqrt(len(other))
     if apart > 0:
         likeness = (ends[graph.sources] * starts[graph.targets]).sum(1)
         columns = np.c_[

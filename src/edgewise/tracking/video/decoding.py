@@ -8,9 +8,11 @@ from typing import NamedTuple
 import av
 import cv2
 import numpy as np
+import polars as pl
 
 from edgewise.arrays import Picture
 from edgewise.errors import InputError
+from edgewise.tracking.formats.named import frames_from_names
 from edgewise.tracking.formats.sequences import PICTURE_SUFFIXES
 
 MISSING_SECONDS, MISSING_FRAMES = 0.25, 3
@@ -37,18 +39,18 @@ def _by_number(path: Path) -> list[int | str]:
     return [int(part) if index % 2 else part for index, part in enumerate(re.split(r"(\d+)", path.name))]
 
 
+def _start_seconds(stream: av.VideoStream) -> float:
+    """Earlier than the first picture, if a recording begins between key frames."""
+    return float((stream.start_time or 0) * (stream.time_base or 0))
+
+
 def _stated_seconds(stream: av.VideoStream) -> float:
     """The length of the video stream by its header. The container's own may be that of a longer sound track."""
     assert stream.time_base is not None
     if stream.container.format.name == "avi":
         return float(stream.frames * stream.time_base)
     if clock := re.fullmatch(r"(\d+):(\d+):(\d+\.?\d*)", stream.metadata.get("DURATION", "")):
-        return (
-            3600 * int(clock[1])
-            + 60 * int(clock[2])
-            + float(clock[3])
-            - float((stream.start_time or 0) * stream.time_base)
-        )
+        return 3600 * int(clock[1]) + 60 * int(clock[2]) + float(clock[3]) - _start_seconds(stream)
     return float((stream.duration or 0) * stream.time_base)
 
 
@@ -72,6 +74,10 @@ class Video:
         if (first := next(self.shots(), None)) is None:
             raise InputError(f"{path} holds no pictures")
         self.size = first.picture.shape[1], first.picture.shape[0]
+
+    def picture_numbers(self) -> list[int | None]:
+        """The number in the name of each of a folder's pictures."""
+        return frames_from_names(pl.Series([file.name for file in self._files])).to_list()
 
     def _open(self) -> av.container.InputContainer:
         try:
@@ -104,7 +110,7 @@ class Video:
                     if frame.time is not None:
                         origin = frame.time if origin is None else origin
                         lasts = float(frame.duration * frame.time_base) if frame.duration and frame.time_base else 0.0
-                        played = max(played, frame.time - origin + lasts)
+                        played = max(played, frame.time - _start_seconds(stream) + lasts)
                     stamped = self._given_fps is None and origin is not None and frame.time is not None
                     due = frame.time - origin if stamped else number / self.fps
                     # Some containers repeat or reorder their times, and tracking needs them to rise.

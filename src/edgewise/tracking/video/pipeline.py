@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
+from tempfile import TemporaryFile
 from typing import TypeVar
 
 import numpy as np
@@ -43,13 +44,17 @@ def ahead(items: Generator[Item, None, None]) -> Generator[Item, None, None]:
 
 def name_classes(shot: Shot, found: Found, names: dict[int, str], wanted: tuple[str, ...]) -> Detections:
     """Keep the wanted classes, or all if none are named."""
+    known = {name.lower() for name in names.values()}
+    if unknown := [name for name in wanted if (name.lower() not in known if known else not name.isdecimal())]:
+        choices = ", ".join(sorted(known)[:100]) or "numbers, since this detector names none"
+        raise InputError(f"there is no class {unknown[0]!r}; choose from: {choices}")
     labels = (
         np.array([names.get(number, str(number)) for number in found.classes.tolist()], object)
         if names
         else found.classes
     )
     detections = Detections(np.full(len(labels), shot.number), found.boxes, found.scores, labels)
-    return detections.take(arguments.of_classes(labels, wanted, list(names.values())))
+    return detections.take(arguments.of_classes(labels, wanted))
 
 
 def detected(video: Video, detector_name: str, wanted: tuple[str, ...]) -> Sightings:
@@ -94,7 +99,9 @@ class Describer:
 class Pipeline:
     """Yields a video's frames, and keeps what it saw. Where the video breaks, it ends and leaves `failure`."""
 
-    def __init__(self, sightings: Sightings, describe: Describer) -> None:
+    def __init__(self, sightings: Sightings, describe: Describer, *, keep_embeddings: bool) -> None:
+        # The embeddings of a long video would not fit in memory, and few are ever read again.
+        self._spill, self._width = TemporaryFile() if keep_embeddings else None, 0  # noqa: SIM115
         self._sightings, self._describe = sightings, describe
         self._found: list[Detections] = []
         self.seconds: list[float] = []
@@ -105,7 +112,10 @@ class Pipeline:
             try:
                 for shot, found in self._sightings:
                     frame = self._describe(shot, found)
-                    self._found.append(replace(found, embeddings=frame.embeddings))
+                    self._found.append(found)
+                    if self._spill is not None and frame.embeddings is not None and len(found):
+                        self._spill.write(frame.embeddings.tobytes())
+                        self._width = frame.embeddings.shape[1]
                     self.seconds.append(shot.seconds)
                     yield frame
             except BrokenVideoError as error:
@@ -116,7 +126,14 @@ class Pipeline:
 
     def detections(self) -> Detections:
         self._found = [Detections.join(self._found)]
-        return self._found[0]
+        if self._spill is None or not self._width:
+            return self._found[0]
+        self._spill.flush()
+        return replace(self._found[0], embeddings=np.memmap(self._spill, np.float16, "r").reshape(-1, self._width))
+
+    def close(self) -> None:
+        if self._spill is not None:
+            self._spill.close()
 
 
 def embed_sequence(embedder: Embedder, folder: Path, detections: Detections) -> Floats:

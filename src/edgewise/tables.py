@@ -202,7 +202,7 @@ def _read_text_table(path: Path, verbatim: bool) -> Table:
     texts, content, cells = [pl.String] * max(map(len, rows)), text.encode(), None
     del text
     if not verbatim:
-        columns = zip_longest(texts, *rows[first:], fillvalue="")
+        columns = zip_longest([""] * len(texts), *rows[first:], fillvalue="")
         kinds = [pl.Float64 if all(map(_PLAIN_NUMBER.fullmatch, column)) else pl.String for _, *column in columns]
         with suppress(pl.exceptions.ComputeError):  # A later cell is no number; as text, it can be named.
             cells = _parse(content, separator, skipped, kinds)

@@ -3,6 +3,7 @@
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import cache
 from typing import Any
 
 
@@ -45,18 +46,19 @@ def progress(label: str, total: int | None) -> Iterator[Callable[[int], object]]
         yield lambda amount: bar.advance(task, amount)
 
 
+@cache
+def _say_compiling() -> None:
+    say("Compiling kernels for this CPU. This happens once, and takes up to 20 seconds.")
+
+
 @contextmanager
 def announce_compiling() -> Iterator[None]:
     """Say why the first run is slow, at the moment that Numba finds nothing in its cache."""
     from numba.core import event
 
     class Announcer(event.Listener):
-        said = False
-
         def on_start(self, _: Any) -> None:
-            if not self.said:
-                say("Compiling kernels for this CPU. This happens once, and takes up to 20 seconds.")
-            self.said = True
+            _say_compiling()
 
         def on_end(self, _: Any) -> None:
             pass

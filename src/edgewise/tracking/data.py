@@ -33,6 +33,11 @@ class Boxes:
         """Sort by frame, keeping each frame's rows in their order."""
         return self.take(np.argsort(self.frames, kind="stable"))
 
+    @property
+    def usable(self) -> Flags:
+        """Finite boxes with an area."""
+        return (self.boxes[:, 2:] > self.boxes[:, :2]).all(1) & np.isfinite(self.boxes).all(1)
+
     def spans(self, frames: Indices) -> tuple[Indices, Indices]:
         """Return the first row of each of some frames, and its number of rows. Rows must be sorted by frame."""
         first = np.searchsorted(self.frames, frames)

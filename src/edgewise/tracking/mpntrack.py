@@ -76,11 +76,7 @@ def forward(weights: Weights, graph: Graph, steps: int) -> list[Array]:
 def windows(sequence: Sequence) -> list[Indices]:
     """Return the rows of each overlapping window of sampled frames."""
     found, every = sequence.detections, max(1, round(sequence.fps / SAMPLES_PER_SECOND))
-    kept = (
-        (found.frames == found.frames[np.searchsorted(found.frames, found.frames // every * every)])
-        & (found.boxes[:, 2:] > found.boxes[:, :2]).all(1)
-        & np.isfinite(found.boxes).all(1)
-    )
+    kept = found.usable & (found.frames == found.frames[np.searchsorted(found.frames, found.frames // every * every)])
     if found.scores is not None:
         kept &= found.scores >= LEAST_SCORE * max(1, np.nanmax(found.scores, initial=1))
     rows = np.flatnonzero(kept)

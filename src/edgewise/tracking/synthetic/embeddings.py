@@ -19,7 +19,7 @@ def embed(rng: Generator, detections: Boxes, objects: Indices, truth: Identities
         (count, width)
     ) * np.exp(rng.normal(0, 0.4, (count, 1)))
     change = Faults(rng, truth.ids, fps)(width, log_uniform(rng, 0.5, 6), 0)
-    looks = looks[truth.ids] + log_uniform(rng, 0.2, 1.5) * change
+    looks = looks[truth.ids] + log_uniform(rng, 0.1, 1.5) * change
 
     pairs = overlaps(detections, truth)
     own = truth.ids[pairs.columns] == objects[pairs.rows]
@@ -34,6 +34,6 @@ def embed(rng: Generator, detections: Boxes, objects: Indices, truth: Identities
     ground = np.sin(boxes[:, :2] @ rng.normal(0, 1.5 / np.median(boxes[:, 3]), (2, width)) + rng.uniform(0, 7, width))
     backdrop = log_uniform(rng, 0.05, 1)
     seen = (seen + 1.4 * backdrop * ground) / (np.bincount(pairs.rows, weights, len(detections)) + backdrop)[:, None]
-    noise = log_uniform(rng, 0.1, 1.3) * Faults(rng, objects, fps)(width, 0.2, rng.uniform(0.3, 0.9))
+    noise = log_uniform(rng, 0.07, 1.3) * Faults(rng, objects, fps)(width, 0.2, rng.uniform(0.3, 0.9))
     noise *= np.exp(rng.normal(0, 0.3, (len(noise), 1)))
     return (seen + noise + rng.choice([0, 1, 4]) * rng.standard_normal(width)).astype(np.float32)

@@ -150,6 +150,10 @@ def _shapes(film: Film) -> Shot:
     heading = rng.uniform(0, 2 * np.pi) + rng.choice([0, 0.3, 3]) * rng.standard_normal(count)
     heading = heading + rng.choice([0, 0, 0.3, 1]) * film.wave(count, log_uniform(rng, 0.3, 3))
     velocity = speed * np.exp(rng.choice([0, 0.5]) * rng.standard_normal(count) + 1j * heading)
+    if rng.random() < 0.6:  # Bounces, sharp turns, stops and starts.
+        legs = (rng.random(velocity.shape) < log_uniform(rng, 0.15, 1) / max(film.fps, 5)).cumsum(0)
+        turns = rng.choice([1, -1, -1, 1j, -1j, 0, np.exp(2j), 0.4], (legs.max() + 1, count))
+        velocity = velocity * np.take_along_axis(turns, legs, 0)
     path, now = film.travel(velocity), rng.integers(0, film.frames, count)
     centre = path - path[now, np.arange(count)] + rng.uniform(0, WIDTH, count) + 1j * rng.uniform(0, HEIGHT, count)
     sizes = size * np.exp(
@@ -181,7 +185,7 @@ def _with_successors(rng: Generator, truth: Truth, film: Film, chance: float) ->
         if rng.random() < 0.4:
             centres = to_centres(truth.boxes[truth.ids == rng.choice(truth.ids)])
             path = path[0] + np.tile(centres[:, :2] - centres[0, :2], 2) * rng.choice([0, 1, 1])
-        path = path + rng.choice([0, 0.05]) * rng.standard_normal(4) * np.tile(path[0, 2:] - path[0, :2], 2)
+        path = path + rng.choice([0, 0.05]) * rng.standard_normal(4) * np.tile(path[:, 2:] - path[:, :2], 2)
         frames = gone.frames[-1] + 2 + round(log_uniform(rng, 0.15, 3) * film.fps) + np.arange(len(path))
         counted = np.ones(len(path), np.bool_)
         newcomer = Truth(frames, path, np.full(len(path), count + identity), counted, ~counted)

@@ -151,4 +151,4 @@ def augment(rng: Generator, clip: Clip) -> Clip:
     ):
         if len(clip.labelled) and len(clip.truth) and rng.random() < chance:
             clip = change(rng, clip)
-    return clip
+    return _with(clip, clip.labelled.take(clip.labelled.usable))

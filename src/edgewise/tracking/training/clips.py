@@ -10,7 +10,7 @@ from numpy.random import Generator
 
 from edgewise.arrays import Doubles, Flags, Floats, Indices, ranges
 from edgewise.errors import InputError
-from edgewise.tracking.data import Boxes, Detections, Sequence, Truth, areas
+from edgewise.tracking.data import Boxes, Detections, Sequence, Truth
 from edgewise.tracking.formats import sequences
 from edgewise.tracking.formats.detections import Hints, read_detections
 from edgewise.tracking.formats.references import read_reference
@@ -98,15 +98,14 @@ def read_recording(
     """`embed` gives the appearance of a sequence folder's detections, which is otherwise simulated."""
     reference = read_reference(source)
     truth = reference.truth
-    truth = truth.take((truth.counted | truth.distractors) & (truth.boxes[:, 2:] > truth.boxes[:, :2]).all(1))
+    truth = truth.take((truth.counted | truth.distractors) & truth.usable)
     if not truth.counted.any():
         raise InputError(f"{source.file} holds no objects to train on")
     truth = replace(truth, ids=np.unique(truth.ids, return_inverse=True)[1])
     hints, labelled = sequences.complete(source, Hints(fps)), None
     if source.folder is not None and (path := sequences.file_in(source.folder, sequences.DETECTION_FILES)):
         found = read_detections(path, hints).detections.by_frame()
-        usable = (found.boxes[:, 2:] > found.boxes[:, :2]).all(1) & np.isfinite(areas(found.boxes))
-        found = found.take(usable if found.scores is None else usable & np.isfinite(found.scores))
+        found = found.take(found.usable if found.scores is None else found.usable & np.isfinite(found.scores))
         found = found if embed is None else replace(found, embeddings=embed(source.folder, found))
         labelled = label(found, truth, reference.excused(found))
     warps, nothing = (

@@ -33,14 +33,14 @@ def recipes(folder: Path) -> dict[str, list[object]]:
     """The arguments of `edgewise train` for each model. A data set that is named twice gets twice the share."""
     train = dev("").parent / "train"
     data = [train / name for name in ("dancetrack", "dancetrack", "sportsmot", "mot17", "mot17-frcnn", "kitti")]
-    tuning = ["--from", folder / "base.safetensors", "--rounds", TUNING_ROUNDS]
+    tuning = ["--from", folder / "base.safetensors", "--rounds", TUNING_ROUNDS, "--synthetic", 0.3]
     left_out = {"default": None} | {f"fold-{fold}": fold for fold in range(FOLDS)}
     return {
         "base": [*data, "--rounds", BASE_ROUNDS],
         "synthetic": ["--synthetic", 1, "--rounds", SYNTHETIC_ROUNDS],
         **{f"steps-{steps}": [*data, "--steps", steps, "--rounds", ABLATION_ROUNDS] for steps in (0, 2)},
         "mpntrack": [*data, "--preset", "mpntrack", "--rounds", PAPER_ROUNDS],
-        **{name: [*data, *[_dancers(folder, fold)] * 2, *tuning] for name, fold in left_out.items()},
+        **{name: [*data[1:], *[_dancers(folder, fold)] * 2, *tuning] for name, fold in left_out.items()},
     }
 
 

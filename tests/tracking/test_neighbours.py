@@ -15,11 +15,9 @@ def search(boxes, groups, queries, query_groups, reaches):
 def test_equals_all_pairs(seed, count, classes, extent):
     rng = np.random.default_rng(seed)
     boxes, queries = (np.c_[rng.uniform(0, extent, (n, 2)), rng.uniform(10, 90, (n, 2))] for n in (count, 20))
-    groups, query_groups, reaches = (
-        rng.integers(classes, size=count),
-        rng.integers(classes, size=20),
-        rng.uniform(0, 9, 20),
-    )
+    groups = rng.integers(classes, size=count)
+    query_groups = rng.integers(classes, size=20)
+    reaches = rng.uniform(0, 9, 20)
 
     rows = search(boxes, groups, queries, query_groups, reaches).rows
 

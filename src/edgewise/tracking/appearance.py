@@ -37,10 +37,8 @@ def _dot(left: Floats, row: int, right: Floats, other: int) -> float:
 def _mix(out: Floats, row: int, kept: float, rows: Floats, other: int, added: float) -> None:
     """Blend two rows, and scale the result to length one."""
     for column in range(0, out.shape[1], LANES):
-        old, new = (
-            multiply(load(out, row, column), broadcast(kept)),
-            multiply(load(rows, other, column), broadcast(added)),
-        )
+        old = multiply(load(out, row, column), broadcast(kept))
+        new = multiply(load(rows, other, column), broadcast(added))
         store(out, row, column, add(old, new))
     scale = broadcast(1 / math.sqrt(_dot(out, row, out, row) + 1e-30))
     for column in range(0, out.shape[1], LANES):

@@ -34,11 +34,9 @@ def _vote(ballots: Doubles, x: float, y: float) -> tuple[float, float, float]:
         support += vote
         # A small box pins the camera down to fewer pixels than a large one.
         vote *= ballots[best, SHARPNESS]
-        weight, sum_x, sum_y = (
-            weight + vote,
-            sum_x + vote * ballots[best, OFFSET_X],
-            sum_y + vote * ballots[best, OFFSET_Y],
-        )
+        weight = weight + vote
+        sum_x = sum_x + vote * ballots[best, OFFSET_X]
+        sum_y = sum_y + vote * ballots[best, OFFSET_Y]
     return (support, sum_x / weight, sum_y / weight) if weight > 0 else (0.0, x, y)
 
 

@@ -36,7 +36,8 @@ class Boxes:
     @property
     def usable(self) -> Flags:
         """Finite boxes with an area."""
-        return (self.boxes[:, 2:] > self.boxes[:, :2]).all(1) & np.isfinite(self.boxes).all(1)
+        left, top, right, bottom = self.boxes.T
+        return (right > left) & (bottom > top) & np.isfinite(self.boxes).all(1)
 
     def spans(self, frames: Indices) -> tuple[Indices, Indices]:
         """Return the first row of each of some frames, and its number of rows. Rows must be sorted by frame."""

@@ -210,10 +210,8 @@ def describe_edges(
     targets: Indices,
     distances: Doubles,
 ) -> Floats:
-    out, misfits = (
-        zeros(len(sources), EDGE.columns + APPEARANCE_COLUMNS.columns),
-        np.empty(len(sources), np.float64),
-    )
+    out = zeros(len(sources), EDGE.columns + APPEARANCE_COLUMNS.columns)
+    misfits = np.empty(len(sources), np.float64)
     for edge in range(len(sources)):
         track, detection, row = tracks[sources[edge]], detections[targets[edge]], out[edge]
         box, last, usual = box_at(boxes, targets[edge]), box_at(track.box, LAST), box_of(track.usual)

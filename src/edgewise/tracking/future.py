@@ -48,10 +48,8 @@ def describe_path(row: Floats, path: Record, horizon_seconds: float) -> None:
     if not path.hits:
         return
     box = box_at(path.box, LAST)
-    row[PATH.path_hits], row[PATH.path_age] = (
-        4 - 3 / math.sqrt(path.hits),
-        min(path.seen_seconds - path.born_seconds, 4.0),
-    )
+    row[PATH.path_hits] = 4 - 3 / math.sqrt(path.hits)
+    row[PATH.path_age] = min(path.seen_seconds - path.born_seconds, 4.0)
     row[PATH.path_quality], row[PATH.path_usual_quality] = 3 * path.quality, 3 * path.usual_quality
     row[PATH.path_doubt], row[PATH.path_recent_doubt] = 4 * path.doubt, 4 * path.recent_doubt
     row[PATH.path_usual_score], row[PATH.path_presence] = 4 * path.usual_score - 2, 3 * (1 - path.presence)
@@ -69,11 +67,9 @@ def describe_bridge(row: Floats, track: Record, path: Record, gap_seconds: float
     past, future = box_of(track.usual), box_of(path.usual)
     unit = 1 / math.sqrt(area(past))
     for view in range(FAST, VIEWS):
-        index, back, seen = (
-            view - FAST,
-            extrapolate(path, view, gap_seconds),
-            box_at(track.box, LAST if view == FAST else view),
-        )
+        index = view - FAST
+        back = extrapolate(path, view, gap_seconds)
+        seen = box_at(track.box, LAST if view == FAST else view)
         errors = side_errors(offsets(back, seen))
         for axis in range(4):
             row[BRIDGE.back_offset + 4 * index + axis] = SIDE_SCALES[axis] * errors[axis]

@@ -24,11 +24,9 @@ def _level(value: float) -> tuple[int, float]:
 def _count(histogram: Floats, red: float, green: float, blue: float, weight: float) -> None:
     # Brightness, and two colour differences that shade changes little.
     light = (red + green + blue) / 3
-    first, second, third = (
-        _level(light / 230),
-        _level(0.5 + (red - green) / (light + 40)),
-        _level(0.5 + ((red + green) / 2 - blue) / (light + 40)),
-    )
+    first = _level(light / 230)
+    second = _level(0.5 + (red - green) / (light + 40))
+    third = _level(0.5 + ((red + green) / 2 - blue) / (light + 40))
     for corner in range(8):
         a, b, c = corner & 1, corner >> 1 & 1, corner >> 2
         share = (
@@ -42,12 +40,10 @@ def colour_histograms(picture: Picture, corners: Doubles) -> Floats:
     """Return square roots of shares, whose cosine is the Bhattacharyya coefficient; zeros outside the picture."""
     out = np.zeros((len(corners), STRIPES * BINS), np.float32)
     for row in range(len(corners)):
-        left, top, width, height = (
-            corners[row, 0],
-            corners[row, 1],
-            corners[row, 2] - corners[row, 0],
-            corners[row, 3] - corners[row, 1],
-        )
+        left = corners[row, 0]
+        top = corners[row, 1]
+        width = corners[row, 2] - corners[row, 0]
+        height = corners[row, 3] - corners[row, 1]
         for stripe in range(STRIPES):
             histogram, total = out[row, stripe * BINS : (stripe + 1) * BINS], 0.0
             for down in range(DOWN):

@@ -12,6 +12,7 @@ import numpy as np
 from edgewise.arrays import Floats
 from edgewise.errors import InputError
 from edgewise.kernels.dense import matrix
+from edgewise.nn import Layers
 from edgewise.storage import Format, PathLike
 from edgewise.tracking import mpntrack
 from edgewise.tracking.columns import LAYOUTS
@@ -79,6 +80,18 @@ class Model:
     def only(self, task: str) -> "Model":
         self.weights(task)
         return Model({task: self.networks[task]}, self.history)
+
+    def blended(self, other: "Model", share: float) -> "Model":
+        """Return a model whose weights are this one's by `share`, and otherwise those of another of its shape."""
+
+        def blend(ours: Layers, theirs: Layers) -> Layers:
+            return tuple(share * layer + (1 - share) * rival for layer, rival in zip(ours, theirs, strict=True))
+
+        networks = {
+            task: Network(sizes, {name: blend(layers, other.weights(task)[name]) for name, layers in weights.items()})
+            for task, (sizes, weights) in self.networks.items()
+        }
+        return Model(networks, self.history)
 
     def pack(self) -> tuple[dict[str, np.ndarray], Details]:
         arrays = {

@@ -63,9 +63,8 @@ def forward(weights: Weights, graph: Graph, steps: int) -> list[Array]:
         if logits:
             earlier, later = dense("past_source", both, rectify=False), dense("future_target", both, rectify=False)
             past, future = step("past", edges, earlier, 0 * earlier)[2], step("future", edges, 0 * later, later)[1]
-            nodes = dense(
-                "node", concatenate(past[:, :NODE], future[:, :NODE]) / NEIGHBOURS
-            )  # Keeps sums of order one.
+            flows = concatenate(past[:, :NODE], future[:, :NODE]) / NEIGHBOURS  # Keeps the sums of order one.
+            nodes = dense("node", flows)
             both = concatenate(first_nodes, nodes)
         ends = dense("edge_source", both, rectify=False), dense("edge_target", both, rectify=False)
         edges = step("edge", concatenate(first_edges, edges), *ends)[0]
@@ -126,10 +125,8 @@ def solve(sizes: Sizes, weights: Weights, sequence: Sequence) -> Tracks:
     if not keys:
         return Tracks.empty()
     unique, edges, counts = np.unique(np.concatenate(keys), return_inverse=True, return_counts=True)
-    means, (sources, targets) = (
-        np.bincount(edges, np.concatenate(probabilities)) / counts,
-        np.divmod(unique, len(found)),
-    )
+    means = np.bincount(edges, np.concatenate(probabilities)) / counts
+    (sources, targets) = np.divmod(unique, len(found))
     chosen = assign(means - 0.5, sources, targets, len(found), len(found))
     chosen, ids = chosen[chosen >= 0], np.arange(len(found))
     sources, targets = sources[chosen], targets[chosen]

@@ -75,10 +75,8 @@ def match(pairs: Pairs, weights: Doubles, before: Indices | None = None) -> Flag
     chosen = np.append(np.ones(len(rows), np.bool_), False)
     heights, widths = pairs.left.spans(contested)[1], pairs.right.spans(contested)[1]
     spans = np.searchsorted(frames, contested), np.searchsorted(frames, contested, "right")
-    rows, columns = (
-        rows - np.searchsorted(pairs.left.frames, frames),
-        columns - np.searchsorted(pairs.right.frames, frames),
-    )
+    rows = rows - np.searchsorted(pairs.left.frames, frames)
+    columns = columns - np.searchsorted(pairs.right.frames, frames)
     for start, stop, height, width in np.column_stack([*spans, heights, widths]).tolist():
         here = slice(start, stop)
         costs, partner = np.zeros((height, width)), np.full(height, -1)

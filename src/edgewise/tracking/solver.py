@@ -65,19 +65,8 @@ class Solver:
             nodes, edges = add_future(scene, tracks, detections, nodes, edges, sources, targets, *future)
         graph = Graph(pasts, nodes, edges, sources, targets)
         answers, qualities = forward(self.weights, graph)
-        self.live, ids, refined, outcomes = decide(
-            scene,
-            self.slots[:room],
-            frame.corners,
-            detections,
-            boxes,
-            groups,
-            edges,
-            sources,
-            targets,
-            answers,
-            qualities,
-        )
+        found, links = (frame.corners, detections, boxes, groups), (edges, sources, targets)
+        self.live, ids, refined, outcomes = decide(scene, self.slots[:room], *found, *links, answers, qualities)
         if looks is not None:
             remember_appearance(scene, self.tracks, self.templates, looks)
         return Step(ids, refined, outcomes, shift, graph, track_rows, answers)

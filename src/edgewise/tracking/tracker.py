@@ -175,10 +175,8 @@ class Tracker:
         try:
             solver.scene, solver.slots = records("scene", SCENE).reshape(1), records("tracks", TRACK)
             solver.live, tracker._outcomes, tracker.boxes = len(solver.slots), records("last", OUTCOME), arrays["boxes"]
-            solver.templates, slots = (
-                arrays["templates"].astype(np.float32),
-                solver.slots["slot"][solver.slots["looks"] != 0],
-            )
+            solver.templates = arrays["templates"].astype(np.float32)
+            slots = solver.slots["slot"][solver.slots["looks"] != 0]
             if solver.templates.ndim != 2 or ((slots < 0) | (slots >= len(solver.templates) // TEMPLATES)).any():
                 raise ValueError("templates")
         except (KeyError, ValueError) as error:

@@ -16,7 +16,7 @@ import pytest
 
 from edgewise import Tracker
 from edgewise.tracking.video import streams
-from edgewise.tracking.video.detectors import OnnxDetector
+from edgewise.tracking.video.onnx_detector import OnnxDetector
 
 pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::torch.jit.TracerWarning")
 

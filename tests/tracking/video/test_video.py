@@ -8,7 +8,7 @@ import polars as pl
 import pytest
 
 from edgewise.tracking.video.camera import Camera
-from edgewise.tracking.video.detectors import OnnxDetector
+from edgewise.tracking.video.onnx_detector import OnnxDetector
 from edgewise.tracking.video.rendering import colour
 
 pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::torch.jit.TracerWarning")
@@ -122,10 +122,8 @@ def test_supplied_detections_keep_their_columns(cli, film):
 
 def test_camera_motion_comes_from_the_background(film):
     first, camera = cv2.resize(film.picture(0), None, fx=4, fy=4), Camera()
-    warp, boxes = (
-        cv2.getRotationMatrix2D((600, 300), 1, 1.01) + np.array([[0, 0, 17], [0, 0, -9]]),
-        4.0 * np.array([film.square(0, 0)]),
-    )
+    warp = cv2.getRotationMatrix2D((600, 300), 1, 1.01) + np.array([[0, 0, 17], [0, 0, -9]])
+    boxes = 4.0 * np.array([film.square(0, 0)])
     assert not len(camera.motion(first, boxes))
     found = camera.motion(cv2.warpAffine(first, warp, first.shape[1::-1]), boxes)
     np.testing.assert_allclose(found @ [[0, 1280], [0, 720], [1, 1]], warp @ [[0, 1280], [0, 720], [1, 1]], atol=1.5)

@@ -70,10 +70,8 @@ def _describe_gaps(
                 motion.expect(end, timeline.seconds[moment] - end.seen_seconds)
             box, last, onward = box_at(start.box, LAST), box_at(end.box, LAST), box_at(end.expected, SLOW)
             unit, resized = 1 / math.sqrt(area(last)), math.sqrt(size_distance(box, last))
-            at_rest, moving = (
-                math.hypot(box[X] - last[X], box[Y] - last[Y]) * unit,
-                math.hypot(box[X] - onward[X], box[Y] - onward[Y]) * unit,
-            )
+            at_rest = math.hypot(box[X] - last[X], box[Y] - last[Y]) * unit
+            moving = math.hypot(box[X] - onward[X], box[Y] - onward[Y]) * unit
             distance, worst = (min(at_rest, moving) + resized) / (REACH + REACH_PER_SECOND * gap), np.argmax(distances)
             if start.group != end.group or not distance < 1 or distance + gap / LONGEST_GAP_SECONDS >= distances[worst]:
                 continue
@@ -132,10 +130,8 @@ def build_graph(draft: Draft) -> Graph:
         features[:, END.camera_known] = draft.camera_known
         _describe_ends(features, records, draft.image)
         nodes.append(features)
-    edges, targets = (
-        np.zeros((len(ends) * CANDIDATES, JOIN.columns + BRIDGE.columns), np.float32),
-        np.full(len(ends) * CANDIDATES, -1),
-    )
+    edges = np.zeros((len(ends) * CANDIDATES, JOIN.columns + BRIDGE.columns), np.float32)
+    targets = np.full(len(ends) * CANDIDATES, -1)
     _describe_gaps(edges, targets, ends, starts, lasts, firsts, draft.timeline)
     found = np.flatnonzero(targets >= 0)
     graph = Graph(nodes[0], nodes[1], edges[found], found // CANDIDATES, targets[found])

@@ -114,11 +114,9 @@ def _batch(draft: Draft, tracks: range, scene: Floats, tracked: np.ndarray) -> t
     members, hits = draft.members[bounds[0] : bounds[-1]], np.diff(bounds)
     firsts = draft.rows.moments[draft.members[bounds[:-1]]]
     lengths = draft.rows.moments[draft.members[bounds[1:] - 1]] - firsts + 1
-    starts, moments, owners = (
-        lengths.cumsum() - lengths,
-        ranges(firsts, lengths),
-        np.arange(len(tracks)).repeat(lengths),
-    )
+    starts = lengths.cumsum() - lengths
+    moments = ranges(firsts, lengths)
+    owners = np.arange(len(tracks)).repeat(lengths)
     rows = np.full(len(moments), -1)
     rows[draft.rows.moments[members] + (starts - firsts).repeat(hits)] = members
     filled = rows < 0
@@ -163,10 +161,8 @@ def build_graphs(draft: Draft) -> Iterator[tuple[Candidates, Graph]]:
     lengths = draft.rows.moments[draft.lasts] - draft.rows.moments[draft.firsts] + 1
     scene, tracked = np.zeros(WHOLE.columns, np.float32), np.zeros(len(draft.rows.moments), np.bool_)
     tracked[draft.members] = draft.rows.qualities[draft.members] > REPORT
-    scene[WHOLE.frame_step], scene[WHOLE.camera_known] = (
-        10 / draft.sequence.fps,
-        draft.camera_known,
-    )
+    scene[WHOLE.frame_step] = 10 / draft.sequence.fps
+    scene[WHOLE.camera_known] = draft.camera_known
     scene[WHOLE.scene_presence] = 10 * (1 - tracked.sum() / lengths.sum())
     scene[WHOLE.scene_doubt] = 20 * (1 - draft.rows.links[tracked].mean())
     scene[WHOLE.scene_clutter] = 4 * (1 - tracked.mean())

@@ -37,7 +37,7 @@ class Faults:
         Heads and feet are often far sharper than sides, until the detector is in `doubt`.
         """
         rng = self.rng
-        noise = self(4, log_uniform(rng, 0.08, 0.6), rng.uniform(0.02, 0.3)) + rng.uniform(0, 1) * self(4, 2.5, 0)
+        noise = self(4, log_uniform(rng, 0.08, 0.6), log_uniform(rng, 0.03, 0.6)) + rng.uniform(0, 1) * self(4, 2.5, 0)
         noise *= np.exp(rng.uniform(0.2, 0.5) * self(4, 0.4))
         sharpness = rng.uniform(0.15, 0.9) * np.array([1, rng.uniform(0.6, 1.1)])
         noise[:, 1::2] *= sharpness + np.reshape(doubt, (-1, 1)) * (1 - sharpness) / 2
@@ -90,7 +90,10 @@ def detect(rng: Generator, truth: Identities, fps: float) -> Detections:
     ease += rng.uniform(0.2, 0.7) * (1 + hidden) * faults(1, 0.25, 0.3)[:, 0]
     doubt = 1 - sigmoid(ease)
 
-    spread = log_uniform(rng, 0.01, 0.065) * (1 + rng.uniform(1, 3) * doubt + rng.uniform(0, 2) * hidden)
+    poor = rng.random() < 0.18
+    spread = (rng.uniform(0.05, 0.1) if poor else log_uniform(rng, 0.01, 0.06)) * (
+        1 + rng.uniform(1, 3) * doubt + rng.uniform(0, 2) * hidden
+    )
     boxes = faults.jitter(truth.boxes, spread, doubt)
     # Sides get mixed up with a neighbour's, or stop where the object goes out of sight.
     toward = (truth.boxes[rival] - truth.boxes).clip(-0.6 * sizes, 0.6 * sizes)
@@ -110,6 +113,9 @@ def detect(rng: Generator, truth: Identities, fps: float) -> Detections:
         * [1, 0, -1, -0.5]
     )
 
+    if poor:  # Two who stand close get one box around both.
+        boxes += toward * covered_side * sigmoid(3 * faults(1, 0.4) + 10 * crowding[:, None] - 3)
+
     doubles = faults(1, 0.2, 0.35)[:, 0] + 1.5 * crowding + hidden > rng.uniform(1.0, 3.3)
     doubled = faults.jitter(truth.boxes + toward * sigmoid(2 * faults(4, 0.3)), np.full(len(truth), 0.14))
     doubled_ease = np.minimum(ease - 0.3, -1.2 + 1.1 * faults(1, 0.2, 0.4)[:, 0])
@@ -121,14 +127,20 @@ def detect(rng: Generator, truth: Identities, fps: float) -> Detections:
     frames, boxes, ease = map(np.concatenate, zip(*parts, strict=True))
 
     # One-stage detectors level off below 1; two-stage detectors saturate.
-    scores = sigmoid(ease) * rng.uniform(0.9, 0.99) if rng.random() < 0.7 else sigmoid(rng.uniform(1.5, 3) * ease)
+    scores = (
+        sigmoid(ease) * rng.uniform(0.9, 0.99)
+        if rng.random() < (0.3 if poor else 0.75)
+        else sigmoid(rng.uniform(1.5, 3) * ease)
+    )
     found = (scores > rng.choice([0.02, 0.1, 0.1, 0.25, 0.5])) & (
         rng.random(len(ease)) > rng.choice([0, 0, 0, 0.02, 0.1])
     )
     rows = np.flatnonzero(found & (_sizes(boxes) > 0).all(1))
     rows = rows[np.argsort(frames[rows], kind="stable")]
     return _suppress(
-        Detections(frames, boxes, scores).take(rows), ease[rows], rng.choice([0.45, 0.6, 0.7, 0.7, 0.7, 0.8])
+        Detections(frames, boxes, scores).take(rows),
+        ease[rows],
+        rng.uniform(0.3, 0.5) if poor else rng.choice([0.45, 0.6, 0.7, 0.7, 0.7, 0.8]),
     )
 
 

@@ -23,7 +23,7 @@ def _blur(rng: Generator, clip: Clip) -> Clip:
     """Add jitter and doubt. A detector is often too good on the very videos that have ground truth."""
     old = clip.labelled
     faults = Faults(rng, old.objects, clip.sequence.fps)
-    boxes, scores = faults.jitter(old.boxes, np.full(len(old), log_uniform(rng, 0.008, 0.055))), old.scores
+    boxes, scores = faults.jitter(old.boxes, np.full(len(old), log_uniform(rng, 0.008, 0.09))), old.scores
     if scores is not None:
         scores = scores * (1 - rng.uniform(0, 0.35) * (faults(1, 0.7)[:, 0] - 0.5).clip(0, 2.5))
     return _with(clip, label(Detections(old.frames, boxes, scores), clip.truth, ~old.judged))
@@ -147,7 +147,7 @@ def augment(rng: Generator, clip: Clip) -> Clip:
         (_weaken, 0.12),
         (_rescore, 1),
         (_refilm, 1),
-        (_add_embeddings, 0.25),
+        (_add_embeddings, 0.3),
     ):
         if len(clip.labelled) and len(clip.truth) and rng.random() < chance:
             clip = change(rng, clip)

@@ -108,10 +108,8 @@ def read_recording(
         found = found.take(found.usable if found.scores is None else found.usable & np.isfinite(found.scores))
         found = found if embed is None else replace(found, embeddings=embed(source.folder, found))
         labelled = label(found, truth, reference.excused(found))
-    warps, nothing = (
-        sequences.camera_motion(source, int(truth.frames[-1]) + 1),
-        Detections(truth.frames[:0], truth.boxes[:0]),
-    )
+    warps = sequences.camera_motion(source, int(truth.frames[-1]) + 1)
+    nothing = Detections(truth.frames[:0], truth.boxes[:0])
     return Recording(
         Sequence(source.name, sequences.frame_rate(source, hints.fps), nothing, hints.image_size, warps),
         truth,

@@ -27,7 +27,9 @@ from edgewise.tracking.training.playing import label_window, play
 SIZES = {"online": Sizes(), "lookahead": Sizes(), "join": Sizes(1, 16, 32, 16), "polish": Sizes(0, 32, 64, 32)}
 BATCH_EDGES = {"online": 4000, "lookahead": 4000, "join": 400, "polish": 1500, "mpntrack": 3000}
 EPOCHS = 2
-RATE, FINE_TUNING_RATE = 3e-3, 1.5e-3
+RATE, FINE_TUNING_RATE = 3e-3, 1e-3
+FINE_TUNED_SHARE = 0.7
+"""Going back part of the way to the start keeps most of the gain, and forgets less (Wortsman et al. 2022)."""
 SHORT_ROUNDS = 4
 """An untrained tracker's mistakes soon stop being typical, so the first rounds are short."""
 
@@ -95,21 +97,22 @@ class Trainer:
     """
 
     def __init__(self, data: list[DataSet], settings: Settings, checkpoint: Path, start: Model | None = None) -> None:
-        self._data, self._settings, self._checkpoint, self._fresh = data, settings, checkpoint, start is None
+        self._data, self._settings, self._checkpoint, self._start = data, settings, checkpoint, start
         start = start or new_model(settings, _embedding_width(data) if settings.paper else 0)
         self._learners = {task: Learner(task, network) for task, network in start.networks.items()}
         names = [f"{data_set.name} ({len(data_set.recordings)} sequences)" for data_set in data]
         names += ["generated scenes"] if settings.synthetic or not data else []
-        self.model = Model(
-            {task: learner.network for task, learner in self._learners.items()},
-            (
-                *start.history,
-                f"{settings.rounds} rounds of {settings.clips} clips, seed {settings.seed}: {', '.join(names)}",
-            ),
+        entry = f"{settings.rounds} rounds of {settings.clips} clips, seed {settings.seed}: {', '.join(names)}"
+        self._model = Model(
+            {task: learner.network for task, learner in self._learners.items()}, (*start.history, entry)
         )
         self._inputs, self.losses = _digest(data, start), list[dict[str, float]]()
         if checkpoint.exists():
             self._resume()
+
+    @property
+    def model(self) -> Model:
+        return self._model if self._start is None else self._model.blended(self._start, FINE_TUNED_SHARE)
 
     @property
     def finished_rounds(self) -> int:
@@ -134,7 +137,7 @@ class Trainer:
         self.losses = saved.losses
 
     def _play(self, rng: Generator) -> dict[str, Examples]:
-        paper = self.model.networks.get("mpntrack")
+        paper = self._model.networks.get("mpntrack")
         # Node embeddings exist only for real detections.
         real = paper is not None and paper.sizes.embedding > 0
         if not self._data or (rng.random() < self._settings.synthetic and not real):
@@ -145,10 +148,10 @@ class Trainer:
         if paper is not None:
             return label_window(rng, paper.sizes, clip)
         clip = augment(rng, clip)
-        return play(rng, self.model, clip) if len(clip.labelled) else {}
+        return play(rng, self._model, clip) if len(clip.labelled) else {}
 
     def _collect(self, rng: Generator) -> dict[str, list[Examples]]:
-        share = min(1.0, (self.finished_rounds + 1) / SHORT_ROUNDS) if self._fresh else 1.0
+        share = min(1.0, (self.finished_rounds + 1) / SHORT_ROUNDS) if self._start is None else 1.0
         found: dict[str, list[Examples]] = {}
         for _ in range(max(1, round(share * self._settings.clips))):
             for task, examples in self._play(rng).items():
@@ -158,7 +161,7 @@ class Trainer:
     def _learn(self, rng: Generator, task: str, examples: Examples) -> float:
         """Return the mean loss on links. The rate warms up over the first round, then falls in a straight line."""
         order = [batch for _ in range(EPOCHS) for batch in batches(rng, examples, BATCH_EDGES[task])]
-        total, peak = 0.0, RATE if self._fresh else FINE_TUNING_RATE
+        total, peak = 0.0, RATE if self._start is None else FINE_TUNING_RATE
         for index, batch in enumerate(order):
             rounds = self.finished_rounds + (index + 1) / len(order)
             rate = peak * min(2 * rounds, 1.02 - rounds / self._settings.rounds)
@@ -172,7 +175,7 @@ class Trainer:
         torch.set_num_threads(1)
         try:
             while self.finished_rounds < self._settings.rounds:
-                rng = np.random.default_rng([self._settings.seed, self.finished_rounds, len(self.model.history)])
+                rng = np.random.default_rng([self._settings.seed, self.finished_rounds, len(self._model.history)])
                 found = self._collect(rng)
                 losses = {
                     task: self._learn(rng, task, Examples.join(found.pop(task)))

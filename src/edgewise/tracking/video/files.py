@@ -40,10 +40,8 @@ def _read_supplied(job: Job, path: Path, video: Video) -> DetectionFile:
 def track_video(job: Job, progress: Progress) -> tuple[Result, Exception | None]:
     """Return the tracks, and what stopped the video if it broke."""
     options, model, source = job.options, load_model(job.options.model), job.source
-    video, offline = (
-        Video(source.file, sequences.complete(source, options.hints).fps),
-        not (options.online or options.delay),
-    )
+    video = Video(source.file, sequences.complete(source, options.hints).fps)
+    offline = not (options.online or options.delay)
     labelled = options.detector is None and source.file.is_dir() and yolo.is_label_folder(source.file)
     supplied = options.detections or (source.file if labelled else None)
     if file := supplied and _read_supplied(job, supplied, video):

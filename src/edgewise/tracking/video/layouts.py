@@ -28,7 +28,7 @@ def _best(centres: Doubles, scores: Doubles) -> Found:
     return found.take(found.scores >= LEAST_SCORE)
 
 
-def from_queries(logits: Doubles, centres: Doubles, size: tuple[int, int], *, softmax: bool | None) -> Found:
+def from_queries(logits: Doubles, centres: Doubles, size: tuple[int, int], softmax: bool | None) -> Found:
     """DETR's last class means no object; its successors score each class alone.
 
     Where the model does not say which it is, a last class that wins most queries gives it away.
@@ -57,15 +57,20 @@ def _off_grid(rows: Doubles, size: tuple[int, int]) -> Doubles:
     return np.c_[rows[:, :2] + cells[:, :2], np.exp(rows[:, 2:4].clip(max=20))] * cells[:, 2:]
 
 
-def from_rows(output: Doubles, size: tuple[int, int]) -> Found:
-    """Read the one matrix of a YOLO model, or of Ultralytics' RT-DETR. `size` is that of the model's input."""
+def from_rows(output: Doubles, size: tuple[int, int], classes: int) -> Found:
+    """Read the one matrix of a YOLO model, or of Ultralytics' RT-DETR.
+
+    Args:
+        size: That of the model's input.
+        classes: How many it has, or 0 if unknown. Masks or key points may follow their scores.
+    """
     cells = cell_count(size)
     if output.shape[1] == 6 and len(output) not in (cells, 3 * cells) and (output[:, 5] % 1 == 0).all():
         # Already suppressed (v10, v26, exports with NMS): corners, score and class.
         found = Found(output[:, :4], output[:, 4], output[:, 5].astype(np.int64))
         return found.take(found.scores >= LEAST_SCORE)
     if output.shape[1] > len(output):  # v8 to v12: one column per cell, with no objectness.
-        centres, scores = output[:4].T, output[4:].T
+        centres, scores = output[:4].T, output[4 : 4 + classes if classes else None].T
     elif len(output) == cells:
         centres = _off_grid(output, size) if output[:, :2].max() < 8 else output[:, :4]
         scores = output[:, 4:5] * output[:, 5:]

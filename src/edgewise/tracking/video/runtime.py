@@ -9,10 +9,8 @@ import numpy as np
 from edgewise.arrays import Floats, Picture
 from edgewise.errors import InputError
 
-IMAGENET_MEAN, IMAGENET_DEVIATION = (
-    np.array([0.485, 0.456, 0.406], np.float32),
-    np.array([0.229, 0.224, 0.225], np.float32),
-)
+IMAGENET_MEAN = np.array([0.485, 0.456, 0.406], np.float32)
+IMAGENET_DEVIATION = np.array([0.229, 0.224, 0.225], np.float32)
 
 
 def as_planes(picture: Picture, size: tuple[int, int], *, standardize: bool) -> Floats:

@@ -77,10 +77,8 @@ class Stream:
             if not container.streams.video:
                 raise ConnectionError(0, "it carries no video")
             stream = container.streams.video[0]
-            self.fps, self._recorded = (
-                float(stream.average_rate or stream.guessed_rate or USUAL_FPS),
-                bool(container.duration),
-            )
+            self.fps = float(stream.average_rate or stream.guessed_rate or USUAL_FPS)
+            self._recorded = bool(container.duration)
             # Motion JPEG carries no times; FFmpeg makes some up.
             stamped = "jpeg" not in container.format.name
             for frame in container.decode(stream):

@@ -11,7 +11,7 @@ from benchmarks.harness import dev
 from edgewise.tracking.model import model_path
 
 FOLDS = 4
-BASE_ROUNDS, TUNING_ROUNDS, SYNTHETIC_ROUNDS, ABLATION_ROUNDS, PAPER_ROUNDS = 50, 12, 30, 12, 10
+BASE_ROUNDS, TUNING_ROUNDS, SYNTHETIC_ROUNDS, ABLATION_ROUNDS, PAPER_ROUNDS = 50, 12, 20, 12, 10
 
 
 def fold_of(sequence: str) -> int:

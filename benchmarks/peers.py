@@ -1,5 +1,6 @@
 """Other trackers at their defaults, and ours, each driven frame by frame through its own `update`."""
 
+import logging
 from collections.abc import Callable
 from functools import partial
 from importlib.util import find_spec
@@ -42,21 +43,21 @@ def _roboflow(kind: Any, sequence: Sequence) -> Run:
     return run
 
 
-def _boxmot(name: str, sequence: Sequence) -> Run:
+def _boxmot(name: str, sequence: Sequence, backend: str = "python") -> Run:
     import boxmot
     from boxmot.trackers.specs import TrackerSpec
 
+    logging.disable(logging.INFO)
+    # Its filter on aspect would drop every car.
+    options = (("aspect_ratio_thresh", 100.0), ("use_embeddings", False)) if name == "occluboost" else ()
+    spec = TrackerSpec(name, backend, options=options)
     frames = [np.c_[found.boxes, found.scores, np.zeros(len(found))].astype(np.float32) for found in by_frame(sequence)]
     picture = np.zeros((*map(int, sequence.image_size[::-1]), 3), np.uint8) if name == "occluboost" else None
 
     def run() -> list[tuple[np.ndarray, np.ndarray]]:
+        tracker = boxmot.create_tracker(spec)
         if name == "occluboost":
-            tracker = boxmot.OccluBoost(use_embeddings=False, aspect_ratio_thresh=100)
             tracker.cmc = _replay(sequence)
-        elif name == "cpp":
-            tracker = boxmot.create_tracker(TrackerSpec("bytetrack", backend="cpp"))
-        else:
-            tracker = boxmot.ByteTrack(frame_rate=int(sequence.fps))
         return [(rows[:, :4], rows[:, 4]) for rows in (tracker.update(frame, picture) for frame in frames)]
 
     return run
@@ -90,5 +91,5 @@ PEERS: dict[str, Callable[[Sequence], Run]] = {
 }
 if find_spec("boxmot"):
     PEERS |= {"boxmot ByteTrack": partial(_boxmot, "bytetrack"), "boxmot OccluBoost": partial(_boxmot, "occluboost")}
-NATIVE = {"boxmot ByteTrack in C++": partial(_boxmot, "cpp")}
+NATIVE = {"boxmot ByteTrack in C++": partial(_boxmot, "bytetrack", backend="cpp")}
 """Built on first use, which needs CMake, Eigen and OpenCV's headers."""

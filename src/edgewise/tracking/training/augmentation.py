@@ -140,6 +140,24 @@ def _add_embeddings(rng: Generator, clip: Clip) -> Clip:
     return _with(clip, replace(rows, embeddings=embed(rng, rows, rows.objects, clip.truth, clip.sequence.fps)))
 
 
+def add_phantoms(rng: Generator, clip: Clip) -> Clip:
+    """Declare some objects false and give them low scores: things that move like real ones, and are not.
+
+    Real detections are full of them. A model that sees none believes any steady box, whatever its score.
+    """
+    rows, count = clip.labelled, clip.truth.ids.max(initial=0) + 2
+    phantoms = rng.random(count) < rng.choice([0, 0.2, 0.4, 0.6])
+    phantoms[-1] = False
+    if rows.scores is None or phantoms[rows.objects].all():
+        return clip
+    factors = np.where(phantoms, 0.015 * 25 ** rng.random(count), 1)[rows.objects]
+    flicker = np.exp(0.3 * Faults(rng, rows.objects, clip.sequence.fps)(1, 0.3)[:, 0] * (factors < 1))
+    truth = clip.truth.take(~phantoms[clip.truth.ids])
+    false = phantoms[rows.objects]
+    scores, objects = (rows.scores * factors * flicker).clip(max=1), np.where(false, -1, rows.objects)
+    return _with(replace(clip, truth=truth), replace(rows, scores=scores, objects=objects, ious=rows.ious * ~false))
+
+
 def augment(rng: Generator, clip: Clip) -> Clip:
     for change, chance in (
         (_blur, 0.4),

@@ -19,7 +19,7 @@ from edgewise.tracking import mpntrack
 from edgewise.tracking.model import Model, Network, shapes
 from edgewise.tracking.network import Sizes, initial_weights
 from edgewise.tracking.training import clips
-from edgewise.tracking.training.augmentation import augment
+from edgewise.tracking.training.augmentation import add_phantoms, augment
 from edgewise.tracking.training.examples import Examples
 from edgewise.tracking.training.learning import Learner, batches
 from edgewise.tracking.training.playing import label_window, play
@@ -147,7 +147,7 @@ class Trainer:
             clip = clips.cut(rng, recordings[rng.integers(len(recordings))], real=real)
         if paper is not None:
             return label_window(rng, paper.sizes, clip)
-        clip = augment(rng, clip)
+        clip = augment(rng, clip if self._data else add_phantoms(rng, clip))
         return play(rng, self._model, clip) if len(clip.labelled) else {}
 
     def _collect(self, rng: Generator) -> dict[str, list[Examples]]:

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
+from unittest.mock import patch
 
 import numpy as np
 
@@ -67,10 +68,11 @@ def methods(models: Path) -> dict[str, Method]:
         ),
         "delay 1 s": partial(run, delay=1.0),
         "offline": run,
+        "offline, three passes": patch("edgewise.tracking.solve.PASSES", 3)(run),
         "offline, no gmc.txt": partial(run, change=no_gmc),
         **{
             f"{model} {mode}": partial(run, model=model, online=mode == "online")
-            for model in ("synthetic", "base", "steps-2", "steps-0")
+            for model in ("synthetic", "steps-2", "steps-0")
             for mode in ("online", "offline")
         },
         "mpntrack offline": partial(run, model="mpntrack"),

@@ -54,9 +54,9 @@ def side_by_side(native: bool) -> Iterator[list[object]]:
         "edgewise `update`, supervision's types": through_supervision,
         "edgewise offline": lambda video: lambda: solve(model, video),
     }
+    quick = {name: peer for name, peer in peers.PEERS.items() if "OccluBoost" not in name}  # It takes minutes.
     runs = {
-        name: list(map(prepare, videos))
-        for name, prepare in (ours | peers.PEERS | (peers.NATIVE if native else {})).items()
+        name: list(map(prepare, videos)) for name, prepare in (ours | quick | (peers.NATIVE if native else {})).items()
     }
     hota = {}
     for name, parts in runs.items():

@@ -17,7 +17,8 @@ from edgewise.tracking.offline.lookahead import Lookahead
 from edgewise.tracking.solver import Solver
 from edgewise.tracking.steps import record
 
-PASSES = 3
+PASSES = 2
+"""A third gains under half a point of HOTA on average, and takes half as long again."""
 
 
 def solve_frames(

@@ -148,8 +148,9 @@ def _header(above: list[list[str]], width: int) -> list[str] | None:
 
 def _has_decimal_commas(rows: list[list[str]], separator: str) -> bool:
     """1,234 alone could also mark thousands, except between semicolons."""
-    numbers = " ".join(cell for row in rows for cell in row if _NUMBER.fullmatch(cell))
-    return bool(re.search(r"\b0,\d|,(?!\d{3}\b)\d", numbers)) or (separator == ";" and "." not in numbers)
+    numbers = " ".join(cell for row in rows for cell in row if "," in cell and _NUMBER.fullmatch(cell))
+    pointed = separator != ";" or any("." in cell and _NUMBER.fullmatch(cell) for row in rows for cell in row)
+    return bool(re.search(r"\b0,\d|,(?!\d{3}\b)\d", numbers)) or not pointed
 
 
 def read_table(path: Path, *, verbatim: bool = False) -> Table:

@@ -70,9 +70,12 @@ def match(pairs: Pairs, weights: Doubles, before: Indices | None = None) -> Flag
 
     rows, columns = pairs.rows, pairs.columns
     frames = pairs.left.frames[rows]
-    contested = np.unique(frames[(np.bincount(rows)[rows] > 1) | (np.bincount(columns)[columns] > 1)])
-    # A last entry stands for -1 in `before`.
-    chosen = np.append(np.ones(len(rows), np.bool_), False)
+    # A frame needs no solver where each row has one best pair, and no two of those share a column.
+    best = np.zeros(len(pairs.left))
+    np.maximum.at(best, rows, weights)
+    wanted = (weights == best[rows]) | (before is not None)
+    contested = np.unique(frames[(np.bincount(rows, wanted)[rows] > 1) | (np.bincount(columns, wanted)[columns] > 1)])
+    chosen = np.append(wanted, False)  # The last entry stands for -1 in `before`.
     heights, widths = pairs.left.spans(contested)[1], pairs.right.spans(contested)[1]
     spans = np.searchsorted(frames, contested), np.searchsorted(frames, contested, "right")
     rows = rows - np.searchsorted(pairs.left.frames, frames)

@@ -6,13 +6,14 @@ import edgewise
 
 # The default model has trained on the dance sequences, so only the synthetic one is judged on them.
 FLOORS = [
-    ("default", "mot17", 70.0, 71.5),
-    ("default", "mot17-5fps", 70.0, 72.0),
-    ("default", "mot17-frcnn", 53.0, 57.0),
-    ("default", "kitti", 87.0, 88.0),
-    ("default", "pets09", 38.5, 42.0),
-    ("synthetic", "dancetrack", 52.0, 55.0),
-    ("synthetic", "dancetrack-5fps", 48.0, 50.0),
+    ("default", "mot17", 70.2, 71.7),
+    ("default", "mot17-5fps", 70.8, 72.2),
+    ("default", "mot17-frcnn", 53.0, 58.0),
+    ("default", "kitti", 87.1, 89.1),
+    ("default", "pets09", 44.5, 46.0),
+    ("synthetic", "dancetrack", 57.0, 60.0),
+    ("synthetic", "dancetrack-5fps", 52.4, 54.8),
+    ("synthetic", "mot17", 69.3, 70.6),
 ]
 
 

@@ -94,6 +94,11 @@ def test_still_boxes_that_jump_together_keep_their_ids(new_tracker, spacing, jum
     assert follow(new_tracker(30), frames) == [[1, 2, 3, 4, 5]] * 15
 
 
+@pytest.mark.parametrize("speed", [2, 10])
+def test_a_box_that_bounces_keeps_its_id(new_tracker, speed):
+    assert follow(new_tracker(30), [[box(900 - speed * abs(frame - 30))] for frame in range(60)]) == [[1]] * 60
+
+
 def test_given_camera_motion_is_followed():
     tracker = Tracker(30)
     follow(tracker, [[box(100), box(700)]] * 10)

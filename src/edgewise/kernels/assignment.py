@@ -1,6 +1,6 @@
 """Exact maximum-weight matching on a list of edges.
 
-SciPy's solvers need either all pairs or a sparse matrix that takes longer to build than a frame may. This one grows
+SciPy's dense solver needs all pairs, and its sparse one takes longer than the whole rest of a frame. This one grows
 the matching by shortest augmenting paths, and visits only the edges that compete.
 """
 

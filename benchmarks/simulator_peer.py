@@ -13,6 +13,7 @@ import numpy as np
 import simpy
 
 from edgewise.simulator import Pipeline
+from edgewise.simulator.sources import DRIFT_FRAMES, DRIFT_PERIODS
 from edgewise.simulator.times import table_of
 
 Process = Generator[simpy.Event, Any, None]
@@ -106,10 +107,12 @@ class Station:
                 else:
                     break
             batch = [self.ready.popleft()[1] for _ in range(min(stage.batch, len(self.ready)))]
-            self.idle, self.places = self.idle - 1, self.places - len(batch)
+            self.idle -= 1
             ms = model.random.choice(self.times) + stage.extra_ms * (len(batch) - 1)
             if thread := stage.thread and model.threads[stage.thread, 0 if stage.shared else batch[0].stream]:
                 yield (turn := thread.request())
+            self.places -= len(batch)
+            self.unblock()
             if stage.cores:
                 yield model.cores.get(stage.cores)
             if stage.on == "cpu":
@@ -153,20 +156,22 @@ class Model:
         for stream in streams:
             self.env.process(self.read(stream))
 
-    def film(self, waiting: simpy.Store) -> Process:
+    def film(self, stream: int, waiting: simpy.Store) -> Process:
         period, poisson = 1000 / self.pipeline.fps, self.pipeline.arrivals == "poisson"
         yield self.env.timeout(self.random.random() * period)
-        for _ in range(self.pipeline.frames):
+        offsets = [self.random.random() * DRIFT_PERIODS for _ in range(self.pipeline.frames // DRIFT_FRAMES + 2)]
+        gaps = (period * (1 + np.diff(offsets) * bool(stream) / DRIFT_FRAMES)).tolist()
+        for frame in range(self.pipeline.frames):
             waiting.put(self.env.now)
             if self.pipeline.buffer is not None and len(waiting.items) > self.pipeline.buffer:
                 waiting.items.pop(0)
                 self.left.append((self.env.now, np.nan))
-            yield self.env.timeout(self.random.expovariate(1 / period) if poisson else period)
+            yield self.env.timeout(self.random.expovariate(1 / period) if poisson else gaps[frame // DRIFT_FRAMES])
 
     def read(self, stream: int) -> Process:
         waiting = simpy.Store(self.env)
         if self.pipeline.fps:
-            self.env.process(self.film(waiting))
+            self.env.process(self.film(stream, waiting))
         for _ in range(self.pipeline.frames):
             yield self.room[stream].get(1)
             born = (yield waiting.get()) if self.pipeline.fps else self.env.now

@@ -6,13 +6,14 @@ A stream is a process that tracks the video online, as `edgewise track` does. Th
 import argparse
 import contextlib
 import functools
+import itertools
 import multiprocessing
 import os
 import tempfile
 import time
 from collections import deque
 from collections.abc import Iterator
-from concurrent.futures import ProcessPoolExecutor
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -132,11 +133,15 @@ def record(order: Order) -> simulator.Pipeline:
 
 
 def record_keypoints(video: Path) -> simulator.Stage:
-    """The new stage is timed on its own, in a process that has tracked: a new one's allocator is slower."""
-    with spans.recording() as recording:
-        for _, shot in zip(range(40), Video(video).shots(), strict=False):
+    """The new stage is timed alone, in a thread as it will run: the main thread's allocator is slower."""
+
+    def run() -> None:
+        for shot in itertools.islice(Video(video).shots(), 40):
             with spans.stage("keypoints"):
                 keypoints(shot.picture)
+
+    with spans.recording() as recording, ThreadPoolExecutor(1) as thread:
+        thread.submit(run).result()
     return simulator.from_recording(recording).stages["keypoints"]
 
 

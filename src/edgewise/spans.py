@@ -6,8 +6,9 @@ import os
 import re
 import threading
 import time
+import weakref
 from collections.abc import Generator, Iterable, Iterator, Mapping
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from pathlib import Path
 from typing import NamedTuple, TypeVar
 
@@ -20,11 +21,12 @@ from edgewise.storage import PathLike, replacing
 Item = TypeVar("Item")
 
 CATEGORY = "stage"
-SPAN_NUMBERS = ("frame", "stream", "thread_cpu_ns", "process_cpu_ns", "queued_ns")
+SPAN_NUMBERS = ("frame", "stream", "thread_cpu_ns", "process_cpu_ns", "queued_ns", "thread_clock_ns")
 """The integer arguments of a stage's event."""
 MOST_SPANS = 200_000
 """A span takes about 300 bytes."""
-_SCHEDULER = Path("/proc/thread-self/schedstat")
+MOST_WATCHED_THREADS = 64
+"""Watching a thread's waits for a core takes one of the process's open files."""
 
 
 class Event(NamedTuple):
@@ -91,6 +93,8 @@ class Span(NamedTuple):
     """How long all threads had run by its end. Its growth shows what a library's own threads do for each stage."""
     queued_ns: int = 0
     """How long its thread was ready but had no core. Only Linux tells."""
+    thread_clock_ns: int | None = None
+    """How long its thread had run by its end. Its growth between spans is work that no stage marks."""
 
 
 class Recording:
@@ -113,40 +117,52 @@ class Recording:
 
 _active: Recording | None = None
 _IDLE = nullcontext()
+_threads, _watched = threading.local(), weakref.WeakSet["_Thread"]()
 
 
 @contextmanager
 def recording(path: PathLike | None = None, *, limit: int = MOST_SPANS) -> Iterator[Recording]:
     """Record the stages of every thread of this process. The trace goes to `path` even if the block is interrupted."""
-    global _active
+    global _active, _threads
     if _active is not None:
         raise InputError("stages are already being recorded; a process has one recording at a time")
     _active = started = Recording(limit)
     try:
         yield started
     finally:
-        _active = None
+        _active, _threads = None, threading.local()
         if path is not None and started.spans:
             started.save(path)
 
 
-def _queued_ns() -> int:
-    try:
-        return int(_SCHEDULER.read_bytes().split()[1])
-    except OSError:
-        return 0
+class _Thread:
+    """Its statistics stay open. Opening them for each span would slow a pipeline of 2 ms frames by a tenth."""
+
+    def __init__(self) -> None:
+        thread, self._file = threading.current_thread(), None
+        self.name = f"{thread.name} ({thread.native_id})"
+        if len(_watched) < MOST_WATCHED_THREADS:
+            with suppress(OSError):
+                self._file = os.open("/proc/thread-self/schedstat", os.O_RDONLY)
+                weakref.finalize(self, os.close, self._file)
+                _watched.add(self)
+
+    def queued_ns(self) -> int:
+        try:
+            return 0 if self._file is None else int(os.pread(self._file, 80, 0).split()[1])
+        except OSError:  # A generator's span may outlive the thread that began it.
+            return 0
 
 
 @contextmanager
 def _timed(into: Recording, name: str, frame: int | None, stream: int | None, on: str | None) -> Iterator[None]:
-    queued = _queued_ns()
-    start, thread_cpu = time.perf_counter_ns(), time.thread_time_ns()
+    thread = _threads.own = getattr(_threads, "own", None) or _Thread()
+    queued, start, began = thread.queued_ns(), time.perf_counter_ns(), time.thread_time_ns()
     yield
-    thread_cpu, process_cpu = time.thread_time_ns() - thread_cpu, time.process_time_ns()
-    duration, thread = time.perf_counter_ns() - start, threading.current_thread()
-    row = f"{thread.name} ({thread.native_id})"
-    queued = max(min(_queued_ns() - queued, duration - thread_cpu), 0)
-    into.spans.append(Span(name, frame, stream, on, row, start, duration, thread_cpu, process_cpu, queued))
+    clock, process_cpu, duration = time.thread_time_ns(), time.process_time_ns(), time.perf_counter_ns() - start
+    cpu = clock - began
+    queued = max(min(thread.queued_ns() - queued, duration - cpu), 0)
+    into.spans.append(Span(name, frame, stream, on, thread.name, start, duration, cpu, process_cpu, queued, clock))
 
 
 def stage(

@@ -50,6 +50,11 @@ GPU = {"on": "gpu"}
         (chain({"ms": 10}, {"ms": 20}, fps=30), 30, 30, "b"),
         (chain({"ms": 10, "cores": 1.6}, cpu=2, streams=5, scheduler="sliced"), 25, 40, "cpu"),
         (chain({"ms": 10}, cpu=2, streams=2, contention=0.25), 80, 12.5, "cpu"),
+        (chain({"ms": 10, "cold_ms": 2}), 100, 10, "a"),
+        (chain({"ms": 10, "cold_ms": 2, "paused_ms": 1000}), 125, 8, "a"),
+        (chain({"ms": 10, "cold_ms": 2, "paused_ms": 6}, {"ms": 6}), 62.5, 16, "a"),
+        (chain({"ms": 10, "cold_ms": 2}, {"ms": 88}), 10, 100, "b"),
+        (chain({"ms": 8, "cold_ms": 2}, cpu=1, streams=10, scheduler="sliced"), 10, 100, "cpu"),
     ],
 )
 def test_each_rule_on_constant_times(pipeline, fps, latency, bottleneck):
@@ -115,6 +120,34 @@ def test_a_deadlock_says_who_waits_for_whom(pipeline, waits):
 def test_an_overload_with_idle_hardware_is_blamed_on_the_frames_in_flight():
     run = simulate(chain({"ms": 20}, {"ms": 21} | GPU, fps=25, in_flight=1))
     assert (run.overloaded, run.bottleneck) == (True, "in_flight")
+
+
+def test_a_thread_takes_a_frame_from_its_queue_only_when_it_is_free():
+    stages = {"ms": 1, "queue": 0}, {"ms": 2, "thread": "one", "queue": 1}, {"ms": 8, "thread": "one"}
+    log = timeline(chain(*stages, in_flight=50, frames=50))
+    read, taken = (log["start"][log["stage"] == place] for place in (0, 1))
+    assert set(read[10:]) <= set(taken)
+
+
+def test_cameras_drift_so_the_latency_does_not_hang_on_how_they_started():
+    runs = [simulate(chain({"ms": 5} | GPU, fps=25, streams=2, frames=20_000), seed=seed) for seed in range(8)]
+    # Two frames overlap for a quarter of all offsets, and one of them then waits for half the other's time.
+    assert [run.latency_ms["mean"] for run in runs] == pytest.approx([5 + 2.5 / 8] * 8, abs=0.1)
+    assert [run.fps_per_stream for run in runs] == pytest.approx([25] * 8, rel=1e-4)
+
+
+@pytest.mark.parametrize("arrivals", ["regular", "poisson"])
+@pytest.mark.parametrize("load", [0.97, 1.02])
+def test_a_narrow_overload_is_told_from_bad_luck(load, arrivals):
+    pipeline = chain({"ms": Distribution(10 * load, 10)}, fps=100, arrivals=arrivals)
+    assert [simulate(pipeline, seed=seed).overloaded for seed in range(10)] == [load > 1] * 10
+
+
+@pytest.mark.parametrize("ms", [0, 0.001, 1])
+def test_a_file_that_is_read_far_faster_than_a_dropping_queue_empties(ms):
+    run = simulate(chain({"ms": ms}, {"ms": 20, "queue": 2, "full": "drop"}, in_flight=8))
+    assert run.fps_per_stream == pytest.approx(50, rel=0.03)
+    assert (run.bottleneck, run.drop_rate > 0.9) == ("b", True)
 
 
 def test_the_last_batch_need_not_be_full():

@@ -166,3 +166,54 @@ def test_a_known_wait_for_a_core_is_no_part_of_a_stage():
     for frame in range(30):
         made.spans.append(Span("read", frame, None, None, "main", 5 * frame * ms, 4 * ms, ms, frame * ms, 3 * ms))
     assert means(from_recording(made)) == pytest.approx({"read": 1}, rel=0.05)
+
+
+def recorded_loop(names, frames=60, numbered=()):
+    """One thread that runs these stages for each frame, for a millisecond each."""
+    made, ms = Recording(), 10**6
+    for at, (frame, name) in enumerate((frame, name) for frame in range(frames) for name in names):
+        made.spans.append(Span(name, frame if name in numbered else None, None, None, "main", at * ms, ms, ms, at * ms))
+    return made
+
+
+@pytest.mark.parametrize(
+    ("names", "numbered"), [("abbbbc", ""), ("abbbbb", "a"), ("abcbcbc", "a"), ("abbbbb", "ab"), ("aabc", "b")]
+)
+def test_a_stage_may_run_several_times_a_frame(names, numbered):
+    found = from_recording(recorded_loop(names, numbered=numbered))
+    assert simulate(found).fps_per_stream == pytest.approx(1000 / len(names), rel=0.03)
+
+
+@pytest.mark.parametrize("names", ["abbbbb", "abcbcbc", "aaabc"])
+def test_counts_that_leave_open_what_a_frame_is_are_refused(names):
+    with pytest.raises(InputError, match=r"'a' runs .* unclear what a frame is; give frame="):
+        from_recording(recorded_loop(names))
+
+
+def test_work_between_stages_counts_for_the_next():
+    made, ms = Recording(), 10**6
+    for frame in range(30):
+        for name, start, clock in (("read", 2, 3), ("track", 7, 4)):  # The thread sleeps before it tracks.
+            cpu = (4 * frame + clock) * ms
+            made.spans.append(Span(name, frame, None, None, "main", (8 * frame + start) * ms, ms, ms, cpu, 0, cpu))
+    found = from_recording(made)
+    assert means(found) == pytest.approx({"read": 3, "track": 1}, rel=0.02)
+    assert [stage.cores for stage in found.stages.values()] == pytest.approx([1, 1], rel=0.05)
+
+
+@pytest.mark.parametrize(("queue", "keys"), [(3, {}), (None, {}), (None, {"fps": 80})])
+def test_a_queue_that_holds_its_sender_back_is_found(tmp_path, queue, keys):
+    stages = {"read": {"ms": 2, "queue": 0}, "track": {"ms": Distribution(10, 2), "after": "read", "queue": queue}}
+    pipeline = Pipeline(frames=200, in_flight=200, resources={"cpu": 2}, stages=stages, **keys)
+    simulator.export_trace(tmp_path / "run.json", pipeline)
+    assert from_recording(tmp_path / "run.json").stages["track"].queue == queue
+
+
+def test_only_a_stage_whose_times_spread_is_given_cold_caches():
+    made, rng, now = Recording(), np.random.default_rng(0), 0
+    for frame in range(200):
+        for name, ns in (("steady", 4 * 10**6), ("varying", int(rng.uniform(2e6, 2.2e6)))):
+            made.spans.append(Span(name, frame, None, None, "main", now, ns, ns, now := now + ns))
+    found = from_recording(made)
+    assert [(stage.cold_ms, stage.paused_ms) for stage in found.stages.values()] == [(0, 0), (0.18, 4)]
+    assert simulate(found).fps_per_stream == pytest.approx(1000 / 6.1, rel=0.005)

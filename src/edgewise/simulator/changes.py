@@ -30,7 +30,9 @@ def as_machine(value: object, where: str) -> Machine:
 
 
 def _stretched(stage: Stage, factor: float) -> Stage:
-    return replace(stage, ms=stretched(stage.ms, factor), extra_ms=stage.extra_ms * factor)
+    return replace(
+        stage, ms=stretched(stage.ms, factor), extra_ms=stage.extra_ms * factor, cold_ms=stage.cold_ms * factor
+    )
 
 
 def scale(pipeline: Pipeline, name: str, factor: float) -> Pipeline:

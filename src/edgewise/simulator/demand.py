@@ -3,13 +3,17 @@
 A span's length includes time spent waiting for a core or a device. Replayed as it is, that wait would count twice.
 """
 
+import math
 from collections.abc import Callable
 
 import numpy as np
 
 from edgewise.arrays import Doubles, Flags, Indices
+from edgewise.simulator.pipeline import COOLING_MS
 
 ROUNDS = 20
+MOST_COLD_MS = 0.4
+"""About what refilling a core's own caches takes, however long the stage is."""
 
 
 def _accumulated(start: Doubles, end: Doubles, rate: Doubles) -> tuple[Doubles, Doubles]:
@@ -70,3 +74,16 @@ def device_turns(start: Doubles, end: Doubles) -> Doubles:
     order, own = np.argsort(end, kind="stable"), np.empty(len(end))
     own[order] = end[order] - np.maximum(start[order], np.concatenate([[-np.inf], end[order][:-1]]))
     return own
+
+
+def cold_caches(cpu: Doubles, pauses: Doubles) -> tuple[float, float]:
+    """Return a stage's `cold_ms` and `paused_ms`, from the CPU time of its runs and the pauses between them.
+
+    A steady run has one length of pause, so it cannot show what another would cost. But caches are emptied by chance,
+    so a stage's times spread by about as much as cold caches can cost it.
+    """
+    if len(pauses) < 10:
+        return 0.0, 0.0
+    low, high = np.quantile(cpu, [0.05, 0.95])
+    warmth = np.exp(-pauses.clip(0, 10 * COOLING_MS) / COOLING_MS).mean()
+    return round(float(min(high - low, low / 2, MOST_COLD_MS)), 2), round(COOLING_MS * math.log(1 / warmth), 1)

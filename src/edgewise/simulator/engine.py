@@ -1,10 +1,13 @@
 """The event loop. Tasks that are awake act in turn; when none is, the clock jumps to the next timer."""
 
+import math
+
 import numpy as np
 
 from edgewise.arrays import Record
 from edgewise.kernels.compiler import bare_inline, kernel
 from edgewise.simulator.lines import acquire, append, draw, pop, release, set_timer, sleep, take_timer, wake
+from edgewise.simulator.pipeline import COOLING_MS
 from edgewise.simulator.queues import enqueue, pass_on, serve
 from edgewise.simulator.sources import admit, gap
 from edgewise.simulator.state import (
@@ -36,11 +39,22 @@ def _change_load(clock: Record, cores: int) -> None:
 
 
 @bare_inline
+def _with_cold_caches(stage: Record, station: Record, now: float, ms: float) -> float:
+    """Time in which others had the stage's core, during its last run, counts as a pause too."""
+    warmth = math.exp(min(station.rested_from - now, 0.0) / COOLING_MS)
+    ms = max(ms + stage.cold * (stage.warmth - warmth), 0.0)
+    station.rested_from = now + ms
+    return ms
+
+
+@bare_inline
 def _run(state: State, task: int, on_cores: bool) -> None:
     clock, visit = state.clock[0], state.tasks[task]
     stage, frame = state.stages[visit.stage], state.frames[visit.frame]
     ms = state.times[stage.times + int(draw(stage.key, frame.stream, frame.number) * stage.time_count)]
     ms += stage.extra * (visit.size - 1)
+    if stage.cold:
+        ms = _with_cold_caches(stage, state.stations[visit.station], clock.now, ms)
     mate = task
     while mate != NONE:
         stage.wait_ms += clock.now - state.tasks[mate].since
@@ -87,6 +101,9 @@ def _work(state: State, task: int) -> bool:
             return False
     if visit.phase == CORE:
         visit.phase = DEVICE if on_device else RUN
+        if stage.thread != NONE:  # A thread takes frames from a queue only when it is free.
+            state.stations[visit.station].places -= visit.size
+            wake(state, visit.station)
         if not acquire(lines, tasks, CORES, task, stage.cores):
             return False
     if visit.phase == DEVICE:

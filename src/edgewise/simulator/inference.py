@@ -18,6 +18,8 @@ from edgewise.storage import PathLike
 WARM_UP_FRAMES = 5
 IN_ORDER = 0.995
 """A stage follows another if it starts after that one's end for this share of the frames."""
+LEAST_QUEUED = 20
+"""Fewer frames do not show the size of a queue."""
 LEAST_CORES = 0.02
 """A stage that computes less than this only waits."""
 
@@ -29,9 +31,12 @@ def _steady(pieces: pl.DataFrame) -> pl.DataFrame:
 
 
 def _with_demand(pieces: pl.DataFrame, whole: pl.DataFrame, cores: int) -> pl.DataFrame:
-    """Add `ms`, the time that a piece needs, and the `cores` of its stage."""
+    """Add `ms`, the time that a piece needs, the `cpu` time of its own thread, and the `cores` of its stage."""
     start, end, own, queued = pieces.select("start", "end", "thread_cpu", "queued").to_numpy().T
     host = pieces["on"].is_null().to_numpy()
+    # Taking a frame from a queue, and whatever else a thread does between stages, counts for the stage that follows.
+    unmarked = pieces["unmarked"].to_numpy() * host
+    start, own = start - unmarked, own + unmarked
     ms, busy, stage = end - start, np.ones(len(pieces)), np.full(len(pieces), -1)
     stage[host] = number = pieces["name"].filter(host).rank("dense").to_numpy().astype(np.int64) - 1
     clock = whole.filter(pl.col("end") >= start.min()).select("end", "process_cpu").drop_nulls().sort("end")
@@ -43,7 +48,7 @@ def _with_demand(pieces: pl.DataFrame, whole: pl.DataFrame, cores: int) -> pl.Da
     for device in pieces["on"].drop_nulls().unique():
         rows = pieces["on"].eq_missing(device).to_numpy()
         ms[rows] = demand.device_turns(start[rows], end[rows])
-    return pieces.with_columns(ms=ms, cores=busy)
+    return pieces.with_columns(ms=ms, cpu=own, cores=busy)
 
 
 def _most_at_once(table: pl.DataFrame, within: str | None) -> int:
@@ -97,13 +102,39 @@ def _threading(pieces: pl.DataFrame, names: list[str]) -> dict[str, dict[str, An
     return found
 
 
+def _queue(sender: pl.DataFrame, taker: pl.DataFrame) -> dict[str, int]:
+    """A queue that is nearly always as long as it ever gets holds its sender back. One stream stands for all."""
+    sent, taken = (runs.filter(stream=sender["stream"][0]) for runs in (sender, taker))
+    waiting = np.searchsorted(sent["end"].sort(), taken["start"].sort()) - np.arange(len(taken))
+    if len(taken) < LEAST_QUEUED or (full := int(np.median(waiting))) < 2:
+        return {}
+    # The sender itself holds one of the frames while it waits for room.
+    return {"queue": full - 1} if waiting.max() <= full + 1 and (waiting == full).mean() > 0.7 else {}
+
+
+def _is_hand_over(sender: dict[str, Any], taker: dict[str, Any]) -> bool:
+    """Every frame of a stream goes from one thread to another."""
+    plain = all(
+        stage["workers"] == 1 and not stage["shared"] and not stage.keys() & {"chance", "if_ran", "if_skipped"}
+        for stage in (sender, taker)
+    )
+    return plain and (sender.get("thread") is None or sender["thread"] != taker.get("thread"))
+
+
+def _cold_caches(runs: pl.DataFrame, shared: bool) -> dict[str, float]:
+    pause = pl.col("start").diff() - pl.col("ms").shift()
+    pauses = runs.sort("start").select(pause if shared else pause.over("stream")).drop_nulls().to_series().to_numpy()
+    cold, paused = demand.cold_caches(runs["cpu"].to_numpy(), pauses)
+    return {"cold_ms": cold, "paused_ms": paused} if cold else {}
+
+
 def _model(whole: pl.DataFrame, cores: int) -> Pipeline:
     pieces = _with_demand(_steady(recorded.pieces(whole)), whole, cores)
     # An outer span counts as coming before those in it, so only its first piece has a say in the order.
     runs = (
         pieces.drop_nulls("frame")
         .group_by("stream", "frame", "name")
-        .agg(pl.min("start"), pl.max("end"), pl.sum("ms"), ready=pl.col("end").filter("opens").max())
+        .agg(pl.min("start"), pl.max("end"), pl.sum("ms", "cpu"), ready=pl.col("end").filter("opens").max())
         .sort("stream", "frame")
     )
     offset = (pl.col("start") - pl.min("start").over("stream", "frame")).alias("offset")
@@ -115,20 +146,25 @@ def _model(whole: pl.DataFrame, cores: int) -> Pipeline:
     start[cells], ready[cells] = runs["start"], runs["ready"]
     before, odds = _graph(start, ready), _odds(names, ~np.isnan(start), frames["stream"].to_numpy())
 
-    stages, threading = {}, _threading(pieces.drop_nulls("frame"), names)
+    stages, threading = dict[str, dict[str, Any]](), _threading(pieces.drop_nulls("frame"), names)
+    clocked = pieces["process_cpu"].is_not_null().any()
     for place, name in enumerate(names):
-        own = pieces.filter(name=name)
+        own, timed = pieces.filter(name=name), runs.filter(name=name)
         # Work for all frames at once, as an offline tracker's last pass, is spread over them.
         count = own.group_by("stream").agg(pl.max("frame") + 1)["frame"].to_numpy().sum()
         spread = own.filter(pl.col("frame").is_null())["ms"].to_numpy().sum() / max(count, 1)
-        stages[name] = {
+        stages[name] = stage = {
             "after": [names[earlier] for earlier in np.flatnonzero(before[:, place])],
             "on": own["on"][0] or CPU,
             "cores": round(own["cores"][0], 3),
-            "ms": condensed(runs.filter(name=name)["ms"].to_numpy() + spread),
+            "ms": condensed(timed["ms"].to_numpy() + spread),
             **odds[place],
             **threading[name],
         }
+        if stage["on"] == CPU and stage["cores"] and clocked:
+            stage |= _cold_caches(timed, stage["shared"])
+        if len(stage["after"]) == 1 and _is_hand_over(stages[sender := stage["after"][0]], stage):
+            stage |= _queue(runs.filter(name=sender), timed)
     return Pipeline(
         streams=frames["stream"].n_unique(),
         in_flight=_most_at_once(frames, "stream"),

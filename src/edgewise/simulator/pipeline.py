@@ -30,6 +30,8 @@ TIMES = ("ms", "transfer_ms")
 MOST_STAGES, MOST_STREAMS = 1_000, 100_000
 MOST_VISITS = 2 * 10**9
 """Streams times frames times stages: a few minutes of work."""
+COOLING_MS = 8.0
+"""After a pause this long, a stage pays 63% of its `cold_ms`. `benchmarks.simulator_caches` measures it."""
 
 Flag = Annotated[bool, Meta(description="true or false")]
 
@@ -52,6 +54,8 @@ class Stage(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     queue: Places | None = None
     full: Annotated[Literal["block", "drop", "drop_oldest"], Meta(description="block, drop or drop_oldest")] = "block"
     transfer_ms: Time = 0.0
+    cold_ms: Milliseconds = 0.0
+    paused_ms: Milliseconds = 0.0
     ms: Time
 
     @property

@@ -7,14 +7,16 @@ from edgewise.errors import InputError
 from edgewise.simulator.changes import Machine, as_machine, hardware, scale
 from edgewise.simulator.pipeline import CPU, MOST_STREAMS, Pipeline
 from edgewise.simulator.results import Run
-from edgewise.simulator.runs import simulate
+from edgewise.simulator.runs import simulate, unless_overloaded
 from edgewise.simulator.settings import Factor, checked
 from edgewise.simulator.times import mean_of
 
 MOST_DROPS = 0.001
 LATENCY = "p99"
-SEARCH_FRAMES, LEAST_FRAMES = 1_000_000, 100
+SEARCH_FRAMES, LEAST_FRAMES = 500_000, 20
 """Many streams average each other out, so a search gives each fewer frames."""
+EXACT_STREAMS = 500
+"""Beyond this many, a search stops within one part in so many."""
 
 
 @dataclass(frozen=True)
@@ -64,6 +66,12 @@ def rank_stages(pipeline: Pipeline, *, seed: int = 0) -> list[Gain]:
     return sorted(gains, key=lambda gain: (-round(gain.fps_gain / 0.005), gain.latency_change))
 
 
+def _nearly_full(pipeline: Pipeline, run: Run) -> int:
+    """Somewhat fewer streams than would fill what they share, if each took as much as now."""
+    shared = [result.busy for name, result in run.stages.items() if pipeline.stages[name].shared]
+    return int(0.97 * run.streams / max(*run.utilisation.values(), *shared, 1e-9))
+
+
 def most_streams(
     pipeline: Pipeline, *, fps: float | None = None, latency_ms: float | None = None, seed: int = 0
 ) -> Run | None:
@@ -77,13 +85,17 @@ def most_streams(
         raise InputError("to count how many streams fit, give the frame rate that each must reach as fps")
     pipeline = pipeline if fps is None else pipeline.replace(fps=fps)
     latency_ms = checked(latency_ms, Factor | None, "latency_ms")
-    best, fits, fails = None, 0, None
-    while fits < MOST_STREAMS and fails != fits + 1:
-        streams = min(2 * fits or 1, MOST_STREAMS) if fails is None else (fits + fails) // 2
+    best, fits, fails, stride = None, 0, None, 1
+    while fits < MOST_STREAMS and (fails is None or fails - fits > max(fits // EXACT_STREAMS, 1)):
+        if fails is None:
+            streams = min(max(fits + stride, _nearly_full(pipeline, best) if best else 0), MOST_STREAMS)
+            stride = max(2 * stride, streams // 25)
+        else:
+            streams = (fits + fails) // 2
         frames = min(pipeline.frames, max(SEARCH_FRAMES // streams, LEAST_FRAMES))
-        run = simulate(pipeline.replace(streams=streams, frames=frames), seed=seed)
-        late = latency_ms is not None and run.latency_ms is not None and run.latency_ms[LATENCY] > latency_ms
-        if run.overloaded or run.drop_rate > MOST_DROPS or late:
+        run = unless_overloaded(pipeline.replace(streams=streams, frames=frames), seed)
+        late = latency_ms is not None and run and run.latency_ms and run.latency_ms[LATENCY] > latency_ms
+        if run is None or run.drop_rate > MOST_DROPS or late:
             fails = streams
         else:
             best, fits = run, streams

@@ -54,7 +54,7 @@ def serve(state: State, number: int) -> None:
             tasks[last].mate = lines[ready].first
             last = pop(lines, tasks, ready)
         station.idle -= 1
-        station.places -= size
+        station.places -= size if stage.thread == NONE else 0
         tasks[leader].phase, tasks[leader].size, tasks[leader].holds = THREAD, size, True
         append(lines, tasks, AWAKE, leader)
     if not lines[ready + 1].length or not _has_room(state, number):

@@ -1,10 +1,12 @@
 """A table of recorded spans: read from a recording or a trace, freed of nesting, and numbered by frame.
 
-Columns: name, thread, on, stream, frame, start, end, thread_cpu, process_cpu and queued. Times are in milliseconds.
+Columns: name, thread, on, stream, frame, start, end, thread_cpu, process_cpu, queued and unmarked, which is the CPU
+time that its thread spent in no stage just before it. Times are in milliseconds.
 """
 
 from collections.abc import Sequence
 from pathlib import Path
+from typing import cast
 
 import numpy as np
 import polars as pl
@@ -18,9 +20,24 @@ from edgewise.simulator.settings import unknown
 MOST_NAMES = 100
 LEAST_RESTART = 8
 """A smaller step back in frame numbers may be a thread that takes turns among frames."""
+OUT_OF_STEP = 1.5
+"""Where the first stage runs this much more or less often than most, either could be the one that counts frames."""
 _SCHEMA = dict(
-    zip(spans.Span._fields, [pl.String, pl.Int64, pl.Int64, pl.String, pl.String, *[pl.Int64] * 5], strict=True)
+    zip(spans.Span._fields, [pl.String, pl.Int64, pl.Int64, pl.String, pl.String, *[pl.Int64] * 6], strict=True)
 )
+
+
+def _unmarked_ns(table: pl.DataFrame) -> pl.Series:
+    """From the last time that a span began or ended on a span's thread, to its start."""
+    start, clock = pl.col("start_ns"), pl.col("thread_clock_ns")
+    readings = pl.concat(
+        [
+            table.select("thread", at=start, clock=clock - pl.col("thread_cpu_ns")),
+            table.select("thread", at=start + pl.col("duration_ns"), clock=clock),
+        ]
+    )
+    worked = pl.col("clock").diff().clip(0, pl.col("at").diff()).over("thread", order_by="at")
+    return readings.select(worked.fill_null(0)).to_series().head(len(table))
 
 
 def _in_ms(table: pl.DataFrame) -> pl.DataFrame:
@@ -32,6 +49,7 @@ def _in_ms(table: pl.DataFrame) -> pl.DataFrame:
         thread_cpu=pl.col("thread_cpu_ns") / 1e6,
         process_cpu=pl.col("process_cpu_ns") / 1e6,
         queued=pl.col("queued_ns").fill_null(0) / 1e6,
+        unmarked=_unmarked_ns(table) / 1e6,
     ).sort("thread", "start", "end", descending=[False, False, True], maintain_order=True)
 
 
@@ -109,14 +127,30 @@ def of_trace(path: Path, names: Sequence[str]) -> tuple[pl.DataFrame, int]:
     return table, next((cores for _, cores in lanes if cores), None) or thread_count(None)
 
 
+def _frame_count(stages: pl.DataFrame) -> int:
+    """How many frames a stream had, from each stage's `count` of runs and of numbered `frames`, in order of start."""
+    if numbered := stages["frames"].max():
+        return cast(int, numbered)
+    usual = stages.sort("count").row(len(stages) // 2, named=True)
+    first = stages.row(0, named=True)
+    if not usual["count"] / OUT_OF_STEP < first["count"] < usual["count"] * OUT_OF_STEP:
+        raise InputError(
+            f"{first['name']!r} runs {first['count']:,} times and {usual['name']!r} {usual['count']:,}, so it is unclear "
+            "what a frame is; give frame= to a stage that runs once a frame, or choose among the stages with --stages"
+        )
+    return usual["count"]
+
+
 def _numbered(table: pl.DataFrame) -> pl.DataFrame:
     """Give frames to the stages that have none: by count, or, where a stage runs more or less often, by time."""
     stage, lacking = ["stream", "name"], pl.col("frame").is_null().all().over("stream", "name")
     table = table.sort("start", maintain_order=True).with_columns(lacking=lacking, count=pl.len().over(stage))
     count = pl.col("count")
-    table = table.with_columns(
-        usual=count.filter(pl.col("name").is_first_distinct()).quantile(0.5, "higher").over("stream")
+    counts = table.group_by(stage, maintain_order=True).agg(
+        count.first(), frames=pl.col("frame").drop_nulls().n_unique()
     )
+    usual = {stream: _frame_count(stages) for (stream,), stages in counts.group_by("stream")}
+    table = table.with_columns(usual=pl.col("stream").replace_strict(usual))
     # Threads may be some frames apart when a recording ends, but the stages of one thread are at most one.
     table = table.with_columns(near=(count - pl.col("usual")).abs() <= 0.1 * pl.col("usual") + 1)
     in_step = pl.col("near") & (count >= count.filter("near").max().over("stream", "thread") - 1)
@@ -162,10 +196,9 @@ def pieces(table: pl.DataFrame) -> pl.DataFrame:
         for whole in (end - start, table["thread_cpu"].to_numpy(), table["queued"].to_numpy())
     )
     own_ms = np.maximum(own_ms, 1e-9)
-    table = table.with_columns(thread_cpu=own_cpu.clip(0) / own_ms, queued=queued.clip(0) / own_ms).with_row_index(
-        "row"
-    )
-    table = _numbered(table).sort("row")
+    unmarked = np.where(parents < 0, table["unmarked"].to_numpy(), 0)
+    table = table.with_columns(thread_cpu=own_cpu.clip(0) / own_ms, queued=queued.clip(0) / own_ms, unmarked=unmarked)
+    table = _numbered(table.with_row_index("row")).sort("row")
     owner = np.concatenate([np.arange(len(table)), parents[inner]])
     starts, ends = np.concatenate([start, end[inner]]), np.concatenate([end, start[inner]])
     starts, ends = starts[np.lexsort((starts, owner))], ends[np.lexsort((ends, owner))]
@@ -173,4 +206,5 @@ def pieces(table: pl.DataFrame) -> pl.DataFrame:
         table[np.sort(owner)]
         .with_columns(start=starts, end=np.maximum(ends, starts), opens=pl.col("row").is_first_distinct())
         .with_columns(pl.col("thread_cpu", "queued") * (pl.col("end") - pl.col("start")))
+        .with_columns(pl.col("unmarked") * pl.col("opens"))
     )

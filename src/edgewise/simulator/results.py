@@ -11,7 +11,7 @@ from edgewise.arrays import Doubles, Records
 from edgewise.simulator.pipeline import CPU, Pipeline
 from edgewise.simulator.state import NONE, State, frames_inside
 
-SATURATED = 0.9
+SATURATED, FEW_FINISHED = 0.9, 500
 PERCENTILES = (50, 90, 95, 99)
 
 
@@ -77,21 +77,49 @@ def _interval(value: float, error: float | None) -> tuple[float, float] | None:
     return None if error is None else (max(value - error, 0.0), value + error)
 
 
-def _is_overloaded(pipeline: Pipeline, clocks: Records) -> bool:
-    """Frames leave clearly slower than they come, and latency rises. Either alone also happens by chance."""
+def _backlog(pipeline: Pipeline, clocks: Records) -> tuple[float, float | None, bool]:
+    """Return the share of the cameras' frames that pile up, half its interval, and whether the latency rises."""
     if pipeline.fps is None:
-        return False
-    left = np.diff(clocks["finished"] + clocks["dropped"]) / pipeline.streams
-    rate, error = _rate(left, np.diff(clocks["now"]) / 1000)
+        return 0.0, 0.0, False
+    left = np.diff(clocks["finished"] + clocks["dropped"]) / pipeline.streams / pipeline.fps
+    kept_up, error = _rate(left, np.diff(clocks["now"]) / 1000)
     parts = clocks[[0, (len(clocks) + 2) // 4, -1 - (len(clocks) + 2) // 4, -1]]
     early, _, late = np.diff(parts["latency_sum"]) / np.maximum(np.diff(parts["finished"]), 1)
-    return bool(rate + (error or 0) < 0.999 * pipeline.fps and (late > 1.1 * early or error is None))
+    return 1 - kept_up, error, bool(late > 1.1 * early or error is None)
+
+
+def _is_overloaded(pipeline: Pipeline, clocks: Records) -> bool:
+    """Frames leave clearly slower than they come, and latency rises. Either alone also happens by chance."""
+    piling, error, rising = _backlog(pipeline, clocks)
+    return rising and piling - (error or 0) > 0.001
+
+
+def is_unsettled(pipeline: Pipeline, readings: Sequence[Reading]) -> bool:
+    """Whether too few frames finished to give a rate, or a longer run is needed to tell an overload from bad luck."""
+    clocks = _joined([reading.clock for reading in readings])
+    finished, dropped = (int(np.ptp(clocks[key])) for key in ("finished", "dropped"))
+    piling, error, rising = _backlog(pipeline, clocks)
+    if piling - 3 * (error or 0) > 0.01:
+        return False
+    counts = np.diff(clocks["finished"])
+    latency = np.diff(clocks["latency_sum"])[counts > 0] / counts[counts > 0]
+    # On the edge of an overload, the backlog wanders for as long as the run lasts.
+    wanders = pipeline.fps and finished and np.ptp(latency) > 0.004 * np.ptp(clocks["now"])
+    return bool(finished < min(FEW_FINISHED, dropped / 10) or wanders or (rising and 2 * piling > (error or 0)))
 
 
 def _running(reading: Reading) -> Doubles:
     """How long each stage has run so far. Time lost to other stages on the same cores does not count."""
     stages, on_cores = reading.stages, (reading.stages["device"] == NONE) & (reading.stages["cores"] > 0)
     return stages["busy_ms"] + stages["running"] * np.where(on_cores, reading.clock["work_now"], reading.clock["now"])
+
+
+def _before_drops(pipeline: Pipeline, stages: dict[str, StageResult]) -> set[str]:
+    """The stages that feed a queue which drops. Reading a file, they are always busy, and limit nothing."""
+    found = set[str]()
+    for name in reversed(stages):
+        found.update(pipeline.stages[name].after if stages[name].dropped or name in found else ())
+    return found
 
 
 def _verdict(pipeline: Pipeline, busiest: str, share: float, drop_rate: float, overloaded: bool, held: bool) -> str:
@@ -130,7 +158,8 @@ def summarize(pipeline: Pipeline, readings: Sequence[Reading], latencies: Double
 
     # Where a stage alone fills a resource they tie, and the resource is named with it.
     candidates = [(share + 1e-6, name, "") for name, share in utilisation.items()]
-    candidates += [(result.busy, name, "stage") for name, result in stages.items()]
+    spilling = set() if pipeline.fps else _before_drops(pipeline, stages)
+    candidates += [(result.busy, name, "stage") for name, result in stages.items() if name not in spilling]
     candidates += [(share - 1e-6, name, "thread") for name, share in threads.items()]
     share, bottleneck, kind = max(candidates, key=lambda candidate: candidate[0])
     users = {

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
 
@@ -11,7 +12,7 @@ from edgewise.errors import InputError
 from edgewise.simulator.deadlocks import deadlock, is_out_of_input
 from edgewise.simulator.engine import advance
 from edgewise.simulator.pipeline import CPU, Pipeline
-from edgewise.simulator.results import Reading, Run, summarize
+from edgewise.simulator.results import Reading, Run, is_unsettled, summarize
 from edgewise.simulator.state import UNLIMITED, State, frames_inside, lay_out
 from edgewise.simulator.times import mean_of
 from edgewise.storage import PathLike
@@ -23,6 +24,8 @@ VISITS_AT_ONCE = 5_000_000
 MOST_SPANS = 500_000
 MOST_LENGTHENED = 50_000_000
 """A second run gets more frames only up to this many visits, a few seconds of work."""
+LONGER, MOST_TO_SETTLE = 8, 5_000_000
+"""A run that leaves doubt is repeated with this many times the frames, up to this many visits."""
 FEW_FRAMES = 100
 """A second run may hold this many frames of a stream at once, even if the first had fewer in all."""
 
@@ -50,9 +53,14 @@ def _finish(pipeline: Pipeline, state: State, frames: int) -> None:
     raise deadlock(pipeline, state)
 
 
-def _measure(pipeline: Pipeline, state: State) -> tuple[list[Reading], bool]:
-    """Return the readings, and whether so many frames were inside that the input ran out before the last of them."""
-    clock, start, readings, inside = state.clock[0], Reading.of(state), list[Reading](), 0
+def _is_crowded(pipeline: Pipeline, inside: float) -> bool:
+    """So many frames of a stream were inside that the input ran out before the last reading."""
+    return inside > max(EDGE * pipeline.frames, 1)
+
+
+def _measure(pipeline: Pipeline, state: State) -> tuple[list[Reading], float]:
+    """Return the readings, and the most frames that a mean stream had inside at any of them."""
+    clock, start, readings, inside = state.clock[0], Reading.of(state), list[Reading](), 0.0
     # Whole rounds of one frame for each stream, so that streams which move in step are not cut in the middle of one.
     for rounds in np.unique(np.ceil(np.linspace(EDGE, 1 - EDGE, BATCHES + 1) * pipeline.frames)):
         _finish(pipeline, state, int(rounds) * pipeline.streams)
@@ -60,25 +68,36 @@ def _measure(pipeline: Pipeline, state: State) -> tuple[list[Reading], bool]:
             break  # The other streams now have the machine to themselves.
         if not readings or clock["now"] > readings[-1].clock["now"]:
             readings.append(Reading.of(state))
-            inside = max(inside, state.streams["inside"].mean())
+            inside = max(inside, float(state.streams["inside"].mean()))
     # A deadlock of some streams shows only at the end, when the others have stopped too.
     _finish(pipeline, state, pipeline.frames * pipeline.streams)
     if not clock["now"]:
         raise InputError(
             f"no stage takes any time in these {pipeline.frames:,} frames, so there is no limit to the frame rate"
         )
-    crowded = bool(inside > max(EDGE * pipeline.frames, 1))
     # A file that enters all at once has no steady state, only an average from its start to its end.
-    at_once = crowded and not pipeline.fps and frames_inside(pipeline) == pipeline.frames
-    return [start, Reading.of(state)] if at_once or len(readings) < 2 else readings, crowded
+    at_once = _is_crowded(pipeline, inside) and not pipeline.fps and frames_inside(pipeline) == pipeline.frames
+    # A file may also be read and dropped to its end before the first frame finishes.
+    too_fast = not pipeline.fps and readings[0].clock["finished"] == readings[-1].clock["finished"]
+    return [start, Reading.of(state)] if at_once or too_fast or len(readings) < 2 else readings, inside
 
 
-def _run(pipeline: Pipeline, seed: int, stands_for: Pipeline) -> tuple[Run, bool]:
+class _Attempt(NamedTuple):
+    run: Run
+    inside: float
+    crowded: bool
+
+
+def _attempt(pipeline: Pipeline, seed: int, stands_for: Pipeline) -> _Attempt:
     state = lay_out(pipeline, seed, 0)
-    readings, crowded = _measure(pipeline, state)
+    readings, inside = _measure(pipeline, state)
+    frames = LONGER * pipeline.frames
+    if frames * pipeline.streams * len(pipeline.stages) <= MOST_TO_SETTLE and is_unsettled(pipeline, readings):
+        return _attempt(pipeline.replace(frames=frames), seed, stands_for.replace(frames=frames))
     first, last = (reading.clock["finished"][0] for reading in (readings[0], readings[-1]))
     kept = np.arange(max(first, last - len(state.latencies)), last)
-    return summarize(stands_for, readings, state.latencies.take(kept, mode="wrap")), crowded
+    run = summarize(stands_for, readings, state.latencies.take(kept, mode="wrap"))
+    return _Attempt(run, inside, _is_crowded(pipeline, inside))
 
 
 def _lengthened(pipeline: Pipeline, inside: int) -> Pipeline:
@@ -101,6 +120,19 @@ def _with_backlog_outside(pipeline: Pipeline, fps: float) -> Pipeline:
     return longer.replace(in_flight=min(inside, frames_inside(longer)))
 
 
+def _steady(pipeline: Pipeline, seed: int, first: _Attempt) -> Run:
+    """While a backlog of half-done frames grows, too few finish; once the input has run out, too many. So run again."""
+    if pipeline.fps and (first.crowded or first.run.overloaded):
+        if (bounded := _with_backlog_outside(pipeline, pipeline.fps)) != pipeline:
+            again = _attempt(bounded, seed, bounded.replace(in_flight=pipeline.in_flight))
+            # What looked like an overload may have been long queues filling. Or else the bound itself cured it.
+            only_filled = first.run.overloaded and again.inside <= frames_inside(bounded) / 2
+            return again.run if again.run.overloaded or only_filled else first.run
+    elif first.crowded and frames_inside(pipeline) < pipeline.frames:
+        return _attempt(_lengthened(pipeline, frames_inside(pipeline)), seed, pipeline).run
+    return first.run
+
+
 def simulate(pipeline: Pipeline, streams: int | None = None, *, seed: int = 0) -> Run:
     """Return the steady state of a pipeline, with its own number of streams unless another is given.
 
@@ -108,15 +140,13 @@ def simulate(pipeline: Pipeline, streams: int | None = None, *, seed: int = 0) -
         DeadlockError: With who waits for whom.
     """
     pipeline = pipeline if streams in (None, pipeline.streams) else pipeline.replace(streams=streams)
-    run, crowded = _run(pipeline, seed, pipeline)
-    # While a backlog of half-done frames grows, too few finish; once the input has run out, too many. So run again.
-    if pipeline.fps and (crowded or run.overloaded):
-        if (bounded := _with_backlog_outside(pipeline, pipeline.fps)) != pipeline:
-            again, _ = _run(bounded, seed, bounded.replace(in_flight=pipeline.in_flight))
-            return again if run.overloaded or again.overloaded else run
-    elif crowded and frames_inside(pipeline) < pipeline.frames:
-        return _run(_lengthened(pipeline, frames_inside(pipeline)), seed, pipeline)[0]
-    return run
+    return _steady(pipeline, seed, _attempt(pipeline, seed, pipeline))
+
+
+def unless_overloaded(pipeline: Pipeline, seed: int) -> Run | None:
+    """Simulate, but spend no time on the rate of an overloaded pipeline."""
+    first = _attempt(pipeline, seed, pipeline)
+    return None if first.run.overloaded or (run := _steady(pipeline, seed, first)).overloaded else run
 
 
 def timeline(pipeline: Pipeline, *, seed: int = 0, limit: int = MOST_SPANS) -> Records:

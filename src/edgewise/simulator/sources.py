@@ -4,28 +4,26 @@ import math
 
 from edgewise.arrays import Record
 from edgewise.kernels.compiler import bare_inline
-from edgewise.simulator.lines import (
-    append,
-    draw,
-    pop,
-    remind,
-    wake,
-)
-from edgewise.simulator.state import (
-    AWAKE,
-    JOINING,
-    NONE,
-    PASS,
-    SPARE_FRAMES,
-    State,
-)
+from edgewise.simulator.lines import append, draw, pop, remind, wake
+from edgewise.simulator.state import AWAKE, JOINING, NONE, PASS, SPARE_FRAMES, State
+
+DRIFT_PERIODS, DRIFT_FRAMES = 2, 128
+"""Against the first camera, each other wanders within two periods, and takes a new course every 128 frames."""
 
 
 @bare_inline
 def gap(state: State, stream: int, frame: int) -> float:
-    """The time from a camera's last frame to this one. Cameras are not in step, so the first comes at random."""
-    clock, luck = state.clock[0], draw(state.stages[0].key, stream, frame)
-    return clock.period * (-math.log1p(-luck) if clock.poisson else 1.0 if frame else luck)
+    """The time from a camera's last frame to this one.
+
+    Without drift, cameras that happened to start together would collide for ever, and the others never.
+    """
+    clock, key = state.clock[0], state.stages[0].key
+    if clock.poisson or not frame:
+        luck = draw(key, stream, frame)
+        return clock.period * (-math.log1p(-luck) if clock.poisson else luck)
+    leg = frame // DRIFT_FRAMES
+    course = draw(~key, stream, leg + 1) - draw(~key, stream, leg) if stream else 0.0
+    return clock.period * (1 + course * DRIFT_PERIODS / DRIFT_FRAMES)
 
 
 @bare_inline

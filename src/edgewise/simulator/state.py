@@ -12,7 +12,7 @@ import numpy as np
 
 from edgewise.arrays import Doubles, Indices, Records
 from edgewise.errors import InputError
-from edgewise.simulator.pipeline import CPU, Pipeline
+from edgewise.simulator.pipeline import COOLING_MS, CPU, Pipeline
 from edgewise.simulator.times import table_of
 
 MOST_TASKS = 12_000_000
@@ -40,12 +40,12 @@ CLOCK = _row(
 )
 """`work_now` runs at the pace of a stage on a core, which contention and time slices slow down."""
 STAGE = _row(
-    f8="low high timeout extra busy_ms wait_ms",
+    f8="low high timeout extra cold warmth busy_ms wait_ms",
     u8="key coin",
     i8="inputs first_edge last_edge station shared cores device thread batch queue full "
     "times time_count transfers transfer_count running started dropped",
 )
-STATION = _row(i8="stage stream idle places awake timed")
+STATION = _row(f8="rested_from", i8="stage stream idle places awake timed")
 STREAM = _row(f8="next_arrival due", i8="arrived admitted inside left")
 FRAME = _row(f8="born", i8="number", i4="stream open lost")
 TASK = _row(
@@ -125,6 +125,7 @@ def _stages(pipeline: Pipeline, seed: int) -> tuple[Records, Indices, Doubles]:
             | {"cores": round(stage.cores * MILLI), "thread": own_thread or NONE}
             | {"device": NONE if stage.on == CPU else FIRST_POOL + pools.index(stage.on)}
             | {"batch": stage.batch, "extra": stage.extra_ms}
+            | {"cold": stage.cold_ms, "warmth": np.exp(-stage.paused_ms / COOLING_MS)}
             | {"timeout": np.inf if stage.timeout_ms is None else stage.timeout_ms}
             | {"queue": UNLIMITED if stage.queue is None else stage.queue}
             | {"full": ("block", "drop", "drop_oldest").index(stage.full)}

@@ -8,15 +8,21 @@ import os
 import subprocess
 import sys
 import tempfile
+from collections.abc import Iterable
 from functools import partial
 from pathlib import Path
 
+import numpy as np
+
 from benchmarks import profiler_inputs as inputs
 from benchmarks.harness import command, fastest, print_table
-from benchmarks.profiler_recording import STEPS
 from edgewise import profiler
 from edgewise.profiler.phases import METHODS, find_phases
 
+ROUNDS = 3
+USUAL = ("PyTorch, one core", 8, 200), ("PyTorch", 8, 200), ("JAX", 8, 200), ("JAX", 48, 200)
+HEAVY = ("PyTorch", 60, 200), ("JAX", 48, 1000)
+"""Each is a model, its layers and the run's steps."""
 _MEASURE = """
 import gc, sys, time
 {}
@@ -87,24 +93,34 @@ def _train(*arguments: object) -> list[float]:
     return json.loads(subprocess.run(line, check=True, capture_output=True).stdout)
 
 
-def _recording_row(folder: Path, framework: str, layers: int) -> list[object]:
-    batch = _train("batch", framework, layers)
-    runs = [_train("run", framework, layers, batch, to) for to in (None, str(folder)) * 2]
-    (bare, _, bare_cpu), (recorded, between, cpu) = min(runs[::2]), min(runs[1::2])
-    run = profiler.profile(folder)
-    events, rare = run.ledger.calls.sum() / run.ledger.weight.sum(), list(range(49, STEPS, 50))
-    found = any(phase.steps == rare for phase in run.summary.phases)
-    slower = (100 * share for share in (recorded / bare - 1, between / (recorded - between), cpu / bare_cpu - 1))
-    return [f"{framework}, {events:,.0f}", 1000 * bare / STEPS, *slower, round(100 * run.summary.coverage), found]
+def _recording_row(folder: Path, framework: str, layers: int, steps: int) -> list[object]:
+    """A shared host drifts, so each recorded run is set against the bare ones before and after it."""
+    run = partial(_train, "run", framework, layers, _train("batch", framework, layers), steps)
+    bare, slower, summaries = [run(None)], [], []
+    for _ in range(ROUNDS):
+        recorded, between, cpu = run(str(folder))
+        summaries.append((found := profiler.profile(folder)).summary)
+        bare.append(run(None))
+        seconds, _, bare_cpu = np.mean(bare[-2:], axis=0)
+        slower.append([recorded / seconds - 1, between / (recorded - between), cpu / bare_cpu - 1])
+    events, rare = found.ledger.calls.sum() / found.ledger.weight.sum(), list(range(49, steps, 50))
+    exact = sum(any(phase.steps == rare for phase in summary.phases) for summary in summaries)
+    (least, median, most), step_ms = (
+        100 * np.quantile(slower, [0, 0.5, 1], axis=0),
+        1000 * np.median(bare, 0)[0] / steps,
+    )
+    coverage = round(100 * np.median([summary.coverage for summary in summaries]))
+    times = [float(step_ms), f"{median[0]:.1f} ({least[0]:.1f} to {most[0]:.1f})", *median[1:].tolist()]
+    return [framework, f"{events:,.0f}", steps, *times, coverage, f"{exact} of {ROUNDS}"]
 
 
-def recording(folder: Path, cases: tuple[tuple[str, int], ...] = (("torch", 8),)) -> None:
-    header = ["Events a step", "Step, ms", "Slower, %", "In the recorder's calls, %", "More CPU, %", "Coverage, %"]
-    print_table([*header, "Rare phase exact"], (_recording_row(folder, *case) for case in cases))
+def recording(folder: Path, cases: Iterable[tuple[str, int, int]] = USUAL) -> None:
+    header = ["Run", "Events a step", "Steps", "Step, ms", "Slower, %", "In the recorder's calls, %", "More CPU, %"]
+    print_table([*header, "Coverage, %", "Rare phase exact"], (_recording_row(folder, *case) for case in cases))
 
 
 def sampling(folder: Path) -> None:
-    recording(folder, (("torch", 60), ("jax", 48)))
+    recording(folder, HEAVY)
 
 
 if __name__ == "__main__":

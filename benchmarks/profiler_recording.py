@@ -6,15 +6,17 @@ import sys
 import time
 from collections.abc import Callable
 from contextlib import nullcontext
+from functools import partial
+from statistics import median
 from typing import Any
 
-STEPS, STEP_SECONDS = 200, 0.05
+STEP_SECONDS = 0.05
 
 
-def torch_steps(layers: int, batch: int) -> tuple[Callable[[], Any], Callable[[], Any]]:
+def torch_steps(layers: int, batch: int, threads: int = 1) -> tuple[Callable[[], Any], Callable[[], Any]]:
     import torch
 
-    torch.set_num_threads(1)
+    torch.set_num_threads(threads)
     model = torch.nn.Sequential(*(each for _ in range(layers) for each in (torch.nn.Linear(256, 256), torch.nn.GELU())))
     optimizer, data = torch.optim.SGD(model.parameters(), 1e-3), torch.randn(batch, 256)
 
@@ -44,18 +46,18 @@ def jax_steps(layers: int, batch: int) -> tuple[Callable[[], Any], Callable[[], 
 def batch_for(framework: str, layers: int) -> int:
     """The batch size that makes a step take about 50 ms."""
     batch = 512
-    for _ in range(2):
+    for _ in range(3):
         train, _evaluate = MODELS[framework](layers, batch)
         times = []
-        for _ in range(5):
+        for _ in range(15):
             start = time.perf_counter()
             train()
             times.append(time.perf_counter() - start)
-        batch = round(batch * STEP_SECONDS / min(times))
+        batch = round(batch * STEP_SECONDS / median(times))
     return batch
 
 
-def run(framework: str, layers: int, batch: int, folder: str | None) -> tuple[float, float, float]:
+def run(framework: str, layers: int, batch: int, steps: int, folder: str | None) -> tuple[float, float, float]:
     """Return seconds until the recording is on disk, those of them outside the steps, and all CPU seconds."""
     train, evaluate = MODELS[framework](layers, batch)
     train(), evaluate()
@@ -63,7 +65,7 @@ def run(framework: str, layers: int, batch: int, folder: str | None) -> tuple[fl
     if folder is not None:
         from edgewise.profiler import record
     with record(folder) if folder else nullcontext() as recording:
-        for step in range(STEPS):
+        for step in range(steps):
             began = time.perf_counter()
             evaluate() if step % 50 == 49 else train()
             in_steps += time.perf_counter() - began
@@ -73,7 +75,7 @@ def run(framework: str, layers: int, batch: int, folder: str | None) -> tuple[fl
     return seconds, seconds - in_steps, sum(os.times()[:4]) - cpu
 
 
-MODELS = {"torch": torch_steps, "jax": jax_steps}
+MODELS = {"PyTorch, one core": torch_steps, "PyTorch": partial(torch_steps, threads=os.cpu_count()), "JAX": jax_steps}
 
 if __name__ == "__main__":
     action, *arguments = json.loads(sys.argv[1])

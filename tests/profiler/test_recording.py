@@ -14,6 +14,15 @@ from edgewise.profiler.phases import METHODS
 from edgewise.profiler.recording.changes import Changes
 
 STORED = Path(__file__).parents[1] / "stored" / "profile-recording-1.safetensors"
+WINDOWS = STORED.with_name("profile-windows-1")
+RECORDER = "edgewise.profiler.recording.recorder"
+
+
+@pytest.fixture(params=[0, 1 << 40], ids=["long", "short"])
+def keeper_bytes(request, monkeypatch):
+    """A long run is added up as it goes, and a short one when it is read."""
+    monkeypatch.setattr(f"{RECORDER}.KEEPER_BYTES", request.param)
+    return request.param
 
 
 @pytest.fixture
@@ -38,7 +47,8 @@ def train():
     return train
 
 
-def test_a_whole_run_in_windows(tmp_path, train, capsys):
+def test_a_whole_run_in_windows(tmp_path, train, capsys, keeper_bytes):
+    shutil.copytree(WINDOWS, tmp_path, dirs_exist_ok=True)
     (tmp_path / "recording-1.safetensors").write_bytes(STORED.read_bytes())
     train(record(tmp_path, framework="torch", overhead=1e9), 151)
     assert "operator coverage 100%" in capsys.readouterr().err
@@ -46,13 +56,14 @@ def test_a_whole_run_in_windows(tmp_path, train, capsys):
     first, rare = run.summary.phases
     assert (run.summary.steps, first.name, rare.name, rare.steps) == (151, "train", "evaluate", [49, 99, 149])
     assert {each.name: each.calls for each in first.top_host}["aten::linear"] == 148
-    assert sorted(path.name for path in tmp_path.iterdir()) == ["recording-0.safetensors", "recording-0.steps"]
+    kept = [".windows"] if keeper_bytes else [".safetensors", ".steps"]
+    assert sorted(path.suffix for path in tmp_path.iterdir()) == kept
     assert len(run.ledger.weight) < 30
     assert ["aten::sort" in read_trace(path).texts for path in export_steps(run, tmp_path / "steps")] == [False, True]
 
 
 def test_sampling_times_every_step_and_finds_the_rare_phase(tmp_path, train, cli, monkeypatch):
-    monkeypatch.setattr("edgewise.profiler.recording.recorder.FREE_NS", 0)
+    monkeypatch.setattr(f"{RECORDER}.FREE_NS", 0)
     train(record(tmp_path, framework="torch", overhead=1e-9), 301)
     run = profile(tmp_path)
     assert run.summary.steps == 301
@@ -67,7 +78,7 @@ def test_sampling_times_every_step_and_finds_the_rare_phase(tmp_path, train, cli
 
 def test_names_are_phases_whether_sampled_or_not(tmp_path, cli, monkeypatch):
     torch = pytest.importorskip("torch")
-    monkeypatch.setattr("edgewise.profiler.recording.recorder.FREE_NS", 0)
+    monkeypatch.setattr(f"{RECORDER}.FREE_NS", 0)
     names = ["track"] * 80 + (["learn"] * 29 + ["../\x1b[2Jsave"]) * 4 + ["track"] * 20 + ["end"]
     names[3] = None
     with record(tmp_path, framework="torch", overhead=1e-9) as run:
@@ -91,7 +102,7 @@ def test_names_are_phases_whether_sampled_or_not(tmp_path, cli, monkeypatch):
 @pytest.mark.parametrize("name", [None, "train"])
 def test_a_slow_first_step_does_not_stand_for_unsampled_ones(tmp_path, monkeypatch, name):
     torch = pytest.importorskip("torch")
-    monkeypatch.setattr("edgewise.profiler.recording.recorder.FREE_NS", 0)
+    monkeypatch.setattr(f"{RECORDER}.FREE_NS", 0)
     data = torch.ones(300, 300)
     with record(tmp_path, framework="torch", overhead=1e-9) as run:
         time.sleep(0.4)
@@ -104,13 +115,52 @@ def test_a_slow_first_step_does_not_stand_for_unsampled_ones(tmp_path, monkeypat
     assert all(path.exists() for path in export_steps(profile(tmp_path), tmp_path / "steps"))
 
 
+def calls_for_a_window(times):
+    changes = Changes()
+    return [step for step, time in enumerate(times) if changes.after(step, "", time, sampled=step < 50)]
+
+
 def test_a_shift_in_step_times_or_a_long_quiet_calls_for_a_window():
-    changes, times = Changes(), [9000] * 112 + [1000] * 400
-    called = [step for step, time in enumerate(times) if changes.after(step, "", time, sampled=step < 50)]
-    assert called[:2] == [127, 306]
+    assert calls_for_a_window([2000] * 112 + [1000] * 400)[:2] == [127, 306]
 
 
-def test_jax_beside_torch(tmp_path):
+def test_a_rare_slow_step_is_awaited_by_its_rhythm():
+    assert calls_for_a_window(([1000] * 79 + [50_000]) * 3) == [79, 159, 238]
+
+
+def sampled_run(tmp_path, monkeypatch, steps, unusual):
+    """Steps of one product, where `unusual` may do something else first."""
+    torch = pytest.importorskip("torch")
+    monkeypatch.setattr(f"{RECORDER}.FREE_NS", 0)
+    data = torch.ones(300, 300)
+    with record(tmp_path, framework="torch", overhead=1e-9) as run:
+        for step in range(steps):
+            unusual(step, torch)
+            data @ data
+            run.step("train")
+    return profile(tmp_path).summary
+
+
+def test_a_stall_that_was_only_timed_is_charged_to_no_operator(tmp_path, monkeypatch):
+    summary = sampled_run(tmp_path, monkeypatch, 200, lambda step, _: time.sleep(1) if step == 150 else None)
+    [phase] = summary.phases
+    assert phase.unexplained_us + phase.split_us["idle"] > 0.9e6
+    assert sum(phase.split_us.values()) + phase.unexplained_us == pytest.approx(phase.total_us)
+    assert phase.top_host[0].per_step_us * 200 < phase.total_us - 0.9e6
+
+
+def test_stalls_that_recur_stand_for_those_that_were_only_timed(tmp_path, monkeypatch):
+    def load(step, torch):
+        if step % 20 == 19:
+            with torch.profiler.record_function("get_batch"):
+                time.sleep(0.1)
+
+    [phase] = sampled_run(tmp_path, monkeypatch, 200, load).phases
+    assert (phase.sampled_steps, phase.unexplained_us) == (52, 0)
+    assert phase.split_us["input_wait"] == pytest.approx(1e6, rel=0.25)
+
+
+def test_jax_beside_torch(tmp_path, keeper_bytes):
     jax, torch = pytest.importorskip("jax"), pytest.importorskip("torch")
     if torch.cuda.is_available():
         pytest.skip("with a GPU, the framework must be named")
@@ -137,11 +187,12 @@ def test_cuda_kernels_are_recorded(tmp_path, train):
     assert summary.phases[0].top_device
 
 
-def test_a_killed_run_keeps_its_finished_windows(tmp_path):
+def test_a_killed_run_keeps_its_finished_windows(tmp_path, keeper_bytes):
     pytest.importorskip("torch")
     script = f"""
-import os, signal, torch, edgewise.profiler
-with edgewise.profiler.record({str(tmp_path)!r}) as run:
+import os, signal, torch, {RECORDER} as recorder
+recorder.KEEPER_BYTES = {keeper_bytes}
+with recorder.record({str(tmp_path)!r}, overhead=1e9) as run:
     for step in range(70):
         torch.ones(3).sum()
         run.step()
@@ -151,14 +202,14 @@ with edgewise.profiler.record({str(tmp_path)!r}) as run:
     result = subprocess.run([sys.executable, "-c", script], capture_output=True, env=os.environ | {"RANK": "0"})
     assert result.returncode == -signal.SIGKILL
     assert profile(tmp_path).summary.steps == 52
-    assert not list(tmp_path.glob(".windows*"))
+    assert bool(list(tmp_path.glob("*.windows"))) == bool(keeper_bytes)
 
 
 def test_ranks_keep_each_other_s_files(tmp_path, train, monkeypatch):
     shutil.copy(STORED, tmp_path / "recording-0.safetensors")
     monkeypatch.setenv("RANK", "1")
     train(record(tmp_path, framework="torch"), 3)
-    assert (profile(tmp_path).summary.ranks, profile(tmp_path / "recording-1.safetensors").summary.steps) == (2, 3)
+    assert (profile(tmp_path).summary.ranks, profile(next(tmp_path.glob("recording-1.*"))).summary.steps) == (2, 3)
 
 
 def test_misuse(tmp_path):
@@ -177,6 +228,33 @@ def test_the_stored_recording_opens_alone_and_as_ranks(tmp_path):
     assert (alone.steps, alone.phases[1].steps, both.ranks) == (100, [49, 99], 2)
     assert [phase.steps for phase in both.phases] == [phase.steps for phase in alone.phases]
     assert both.phases[0].top_host[0].per_step_us == alone.phases[0].top_host[0].per_step_us
+
+
+def test_stored_windows_open_and_damage_to_them_is_named(tmp_path):
+    assert [(phase.name, phase.steps) for phase in profile(WINDOWS).summary.phases] == [
+        ("train", [0, 1, 2]),
+        ("save", [3]),
+    ]
+    [journal] = shutil.copytree(WINDOWS, tmp_path / "copy").rglob("*.jsonl")
+    whole = journal.read_text()
+    journal.write_text(whole + '{"timed": [], "sampled": [5], "names": [""]}\n{"timed": [1')
+    summary = profile(tmp_path / "copy").summary
+    assert (summary.steps, summary.notes[0]) == (5, "The operators of 1 window(s) are lost: its files are missing.")
+    journal.write_text(whole.replace("9000", "-1"))
+    with pytest.raises(InputError, match=r"steps-1.jsonl is damaged after 2 steps"):
+        profile(tmp_path / "copy")
+
+
+def test_a_full_disk_stops_the_recording_and_not_the_run(tmp_path, train):
+    resource = pytest.importorskip("resource")
+    limits, run = resource.getrlimit(resource.RLIMIT_FSIZE), record(tmp_path, framework="torch")
+    resource.setrlimit(resource.RLIMIT_FSIZE, (20, limits[1]))
+    try:
+        with pytest.warns(UserWarning, match="incomplete.*too large"):
+            train(run, 40)
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert run.steps == 40
 
 
 def test_a_damaged_recording_is_refused_by_name(tmp_path):

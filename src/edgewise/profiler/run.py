@@ -6,10 +6,11 @@ from pathlib import Path
 from edgewise.errors import InputError
 from edgewise.profiler.accounts import account
 from edgewise.profiler.events import Events
-from edgewise.profiler.formats.runs import read_ranks, recordings
+from edgewise.profiler.formats.runs import read_ranks
 from edgewise.profiler.ledger import Ledger, across_ranks
 from edgewise.profiler.marks import find_marks
 from edgewise.profiler.operators import Operator
+from edgewise.profiler.recording import layout, totals
 from edgewise.profiler.steps import assign_steps
 from edgewise.profiler.summary import Summary, summarise
 from edgewise.storage import PathLike
@@ -41,10 +42,10 @@ def profile(path: PathLike, *, method: str = "linear", step: str | None = None, 
     """
     if top < 1:
         raise InputError(f"top must be at least 1, but is {top}")
-    if files := recordings(Path(path)):
+    if files := layout.recordings(Path(path)):
         if step is not None:
             raise InputError(f"{path} is a recording, whose steps were fixed when it was made; leave out the step name")
-        ledgers = [Ledger.load(file) for file in files]
+        ledgers = [totals.load(file) for file in files]
     else:
         ledgers = [_ledger(events, step) for events in read_ranks(path)]
     ledger = across_ranks(ledgers)

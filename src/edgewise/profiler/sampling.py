@@ -8,7 +8,9 @@ from edgewise.profiler.ledger import UNSAMPLED, Ledger
 
 LONGEST_PERIOD, EVIDENCE = 1024, 4096
 EXCEPTIONAL = 10
-"""A step that takes so many times as long as is usual for its kind, as one that compiles does, stands for no other."""
+"""A step that takes so many times as long as is usual for its kind, as one that compiles does, is kept apart."""
+LEAST_RECURRING, ALIKE = 2, 2
+"""Once this many were sampled, they stand for others that take up to this many times as long."""
 EDGE = 8
 """So many steps on each side of a window's end show how much recording slows them."""
 
@@ -86,13 +88,29 @@ def place_unsampled(time: Indices, phase: Indices) -> Indices:
     return labels[path]
 
 
-def fair_weights(ledger: Ledger, phase: Indices) -> Doubles:
-    """(rows,) weights under which exceptional steps are as large a part of the sample as they are of their phase."""
+def fair_weights(ledger: Ledger, phase: Indices) -> tuple[Doubles, Indices]:
+    """Let exceptional steps stand only for others like them, and only if they recur once a phase is under way.
+
+    Returns:
+        (rows,) weights under which such steps are as large a part of the sample as they are of their phase, and
+        (steps,) the time for which no sampled step stands.
+    """
     sampled, weights = ledger.row != UNSAMPLED, np.ones(len(ledger.weight))
     alone = np.bincount(ledger.row[sampled], minlength=len(weights))[ledger.row] == 1
+    unexplained = np.zeros(len(ledger), np.int64)
     for label in np.unique(phase[~sampled]):
-        span, known, rows = (column[phase == label] for column in (ledger.span, sampled, ledger.row))
-        odd = known & alone[phase == label] & (span > EXCEPTIONAL * np.median(span))
-        if (known & ~odd).any():
-            weights[rows[odd]] = span[known & ~odd].sum() / max(span[~odd].sum(), 1)
-    return weights
+        steps = np.flatnonzero(phase == label)
+        span, known, rows = (column[steps] for column in (ledger.span, sampled, ledger.row))
+        if not known.any():
+            unexplained[steps] = span
+            continue
+        slow = span > EXCEPTIONAL * (usual := int(np.median(span)))
+        odd, unseen = slow & known & alone[steps], slow & ~known
+        if not (known & ~odd).any():
+            continue
+        late = odd & (np.arange(len(steps)) >= EDGE)
+        alike = unseen & (span <= ALIKE * span[late].max(initial=0)) & (late.sum() >= LEAST_RECURRING)
+        unexplained[steps[unseen & ~alike]] = span[unseen & ~alike] - usual
+        weights[rows[odd]] = span[known & ~odd].sum() / max((span - unexplained[steps])[~odd & ~alike].sum(), 1)
+        weights[rows[late]] *= 1 + span[alike].sum() / max(span[late].sum(), 1)
+    return weights, unexplained

@@ -55,7 +55,8 @@ class Phase(msgspec.Struct):
     total_us: float
     step_us: dict[str, float]
     split_us: dict[str, float]
-    """Adds up to `total_us`, unless no step was sampled."""
+    unexplained_us: float
+    """What `split_us` lacks of `total_us`: time in steps that were only timed, and are like no sampled one."""
     top_host: list[Usage]
     top_device: list[Usage]
     typical_step: int
@@ -143,15 +144,22 @@ def _sampling_notes(phases: list[Phase], coverage: float) -> list[str]:
             f"The phases are estimates: {guessed:,} steps were only timed, and are placed by their time and position. "
             "Name each step, as in run.step('train'), to make them exact."
         )
-    return notes + [
-        f"No step of {each.name} was sampled, so only its time is known." for each in phases if not each.sampled_steps
-    ]
+    for phase in phases:
+        if not phase.sampled_steps:
+            notes.append(f"No step of {phase.name} was sampled, so only its time is known.")
+        elif phase.unexplained_us > 0.01 * phase.total_us:
+            notes.append(
+                f"{phase.unexplained_us / phase.total_us:.0%} of {phase.name} is unexplained, and in no operator or "
+                "split: it lies in very slow steps that were only timed. A higher `overhead` samples more steps."
+            )
+    return notes
 
 
-def _phase(ledger: Ledger, row: int, name: str, steps: Indices, sampled: Indices, worth: float, top: int) -> Phase:
-    total, time = int(ledger.span[steps].sum()) / 1000, ledger.time[steps] / 1000
+def _phase(ledger: Ledger, row: int, name: str, steps: Indices, unexplained: Indices, worth: float, top: int) -> Phase:
+    total, unknown = (int(times[steps].sum()) / 1000 for times in (ledger.span, unexplained))
+    time, sampled = ledger.time[steps] / 1000, steps[ledger.row[steps] != UNSAMPLED]
     split = ledger.split[row] if ledger.split[row].any() else np.arange(len(Kind)) == Kind.IDLE
-    share_of_kind, examples = split / split.sum() * bool(len(sampled)), sampled if len(sampled) else steps
+    share_of_kind, examples = split / split.sum(), sampled if len(sampled) else steps
     percentiles = dict(zip(("p50", "p90", "p99", "max"), np.percentile(time, [50, 90, 99, 100]).tolist(), strict=True))
     return Phase(
         name=name,
@@ -162,7 +170,8 @@ def _phase(ledger: Ledger, row: int, name: str, steps: Indices, sampled: Indices
         share=total * 1000 / max(int(ledger.span.sum()), 1),
         total_us=total,
         step_us={"mean": float(time.mean())} | percentiles,
-        split_us=dict(zip(KEYS, (total * share_of_kind).tolist(), strict=True)),
+        split_us=dict(zip(KEYS, ((total - unknown) * share_of_kind).tolist(), strict=True)),
+        unexplained_us=unknown,
         top_host=_ranked(ledger, row, False, top, worth),
         top_device=_ranked(ledger, row, True, top, worth),
         typical_step=int(examples[np.abs(ledger.time[examples] / 1000 - percentiles["p50"]).argmin()]),
@@ -172,8 +181,9 @@ def _phase(ledger: Ledger, row: int, name: str, steps: Indices, sampled: Indices
 def summarise(ledger: Ledger, method: str, top: int) -> tuple[Summary, dict[Operator, float]]:
     """Also return every operator's microseconds in a mean step of the run."""
     (of_step, of_row), sampled = _phases_of_steps(ledger, find_phases(ledger, method)), ledger.row != UNSAMPLED
-    counts, spans = np.bincount(of_step), ledger.span.clip(1)
-    if ((weights := fair_weights(ledger, of_step)) != 1).any():
+    weights, unexplained = fair_weights(ledger, of_step)
+    counts, spans = np.bincount(of_step), (ledger.span - unexplained).clip(1)
+    if (weights != 1).any():
         ledger = replace(ledger, split=ledger.split * weights[:, None], own=(ledger.own * weights[:, None]).tocsr())
     sums = ledger.folded(np.concatenate([of_step[[0, -1]], [len(counts)], of_row]))
     own = sums.own[: len(counts)].toarray()
@@ -184,9 +194,7 @@ def summarise(ledger: Ledger, method: str, top: int) -> tuple[Summary, dict[Oper
     worth = sums.weight[:OUTSIDE] * (mean_sampled * counts / np.bincount(of_step, spans)).round(9)
     worth = np.where(worth > 0, worth, np.inf).tolist()
     phases = [
-        _phase(
-            sums, row, name, np.flatnonzero(of_step == row), np.flatnonzero((of_step == row) & sampled), worth[row], top
-        )
+        _phase(sums, row, name, np.flatnonzero(of_step == row), unexplained, worth[row], top)
         for row, name in enumerate(names)
     ]
     time = counts / worth @ own / 1000

@@ -135,8 +135,8 @@ def _frame_count(stages: pl.DataFrame) -> int:
     first = stages.row(0, named=True)
     if not usual["count"] / OUT_OF_STEP < first["count"] < usual["count"] * OUT_OF_STEP:
         raise InputError(
-            f"{first['name']!r} runs {first['count']:,} times and {usual['name']!r} {usual['count']:,}, so it is unclear "
-            "what a frame is; give frame= to a stage that runs once a frame, or choose among the stages with --stages"
+            f"{first['name']!r} runs {first['count']:,} times and {usual['name']!r} {usual['count']:,}, "
+            "so it is unclear what a frame is; give frame= to a stage that runs once a frame, or choose with --stages"
         )
     return usual["count"]
 

@@ -9,6 +9,7 @@ import numpy as np
 from edgewise.errors import InputError
 from edgewise.profiler.events import Builder, Events, NoTraceError, Role
 from edgewise.profiler.formats.chrome import read_chrome
+from edgewise.profiler.recording.layout import recordings
 from edgewise.profiler.roles import find_roles
 from edgewise.storage import PathLike, by_number
 
@@ -36,13 +37,6 @@ def trace_files(path: Path) -> list[Path]:
     if not found:
         raise InputError(f"{path} holds no trace: no file ends in .json, .json.gz or .xplane.pb")
     return sorted(found, key=by_number)
-
-
-def recordings(path: Path) -> list[Path]:
-    """The files that `record` wrote, one for each rank."""
-    if path.is_dir():
-        return sorted(path.glob("recording-[0-9]*.safetensors"), key=by_number)
-    return [path] if path.suffix == ".safetensors" else []
 
 
 def input_files(path: Path) -> list[Path]:

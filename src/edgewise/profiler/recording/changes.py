@@ -3,31 +3,38 @@
 import math
 from collections import Counter
 from statistics import median
+from typing import TypeAlias
 
 BLOCK, SHIFT, QUIET = 16, 1.5, 256
 """Step times have shifted when the median of a block of steps moves by this factor. Where nothing shows a change, a
 window still comes after `QUIET` steps without one, or after as many as went before them if those are more."""
+ODD = 3
+"""Steps that are this many times slower or faster than their neighbours are a kind, as if they had a name."""
+Kind: TypeAlias = str | tuple[int]
 
 
 class Changes:
     """A sign counts the 1st, 2nd, 4th, 8th... time that it comes, so the cost grows with the run's logarithm."""
 
     def __init__(self) -> None:
-        self._seen = Counter[str | int]()
-        self._sampled: set[str] = set()
-        self._last: dict[str, int] = {}
+        self._seen = Counter[Kind | int]()
+        self._sampled: set[Kind] = set()
+        self._last: dict[Kind, int] = {}
         self._expected: set[int] = set()
         self._block: list[int] = []
         self._level, self._latest_sampled = 0.0, 0
 
-    def _counts(self, sign: str | int) -> bool:
+    def _counts(self, sign: Kind | int) -> bool:
         self._seen[sign] += 1
         return self._seen[sign].bit_count() == 1
 
-    def _new_name(self, step: int, name: str) -> bool:
-        """A name is known only when its step is over, so a rare one is awaited where its rhythm puts the next."""
-        last, self._last[name] = self._last.get(name), step
-        if name in self._sampled or not self._counts(name):
+    def _kind(self, name: str, time: int) -> Kind:
+        return name or (int(math.log(max(time, 1) / self._level, ODD)) if self._level else 0,)
+
+    def _new_kind(self, step: int, kind: Kind) -> bool:
+        """A kind is known only when its step is over, so a rare one is awaited where its rhythm puts the next."""
+        last, self._last[kind] = self._last.get(kind), step
+        if kind in self._sampled or not self._counts(kind):
             return False
         if last is not None:
             self._expected.add(2 * step - last)
@@ -45,9 +52,10 @@ class Changes:
 
     def after(self, step: int, name: str, time: int, *, sampled: bool) -> bool:
         """Take note of a step, and say whether the next calls for a window."""
+        kind = self._kind(name, time)
         if sampled:
-            self._sampled.add(name)
+            self._sampled.add(kind)
             self._latest_sampled = step
-        new, shifted = self._new_name(step, name), not name and self._shifted(time)
+        new, shifted = self._new_kind(step, kind), not name and self._shifted(time)
         quiet = step - self._latest_sampled > max(QUIET, self._latest_sampled)
         return new or shifted or quiet or step + 1 in self._expected

@@ -11,6 +11,9 @@ from edgewise.errors import InputError
 
 
 class Framework(Protocol):
+    unseen_cost: float
+    """What its profiler adds inside the steps, against what it takes to stop."""
+
     def place(self) -> tuple[int, int]:
         """This process's rank, and how many there are."""
 
@@ -26,6 +29,8 @@ class Framework(Protocol):
 
 
 class Torch:
+    unseen_cost = 1.0
+
     def __init__(self) -> None:
         # Kineto would print two lines for every window.
         os.environ.setdefault("KINETO_LOG_LEVEL", "6")
@@ -58,6 +63,8 @@ class Torch:
 
 
 class Jax:
+    unseen_cost = 0.2
+
     def __init__(self) -> None:
         import jax
 

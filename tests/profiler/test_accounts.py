@@ -175,3 +175,12 @@ def test_frames_of_the_next_video_are_other_steps(traces):
 )
 def test_kinds(kind, names):
     assert {name: KEYS[kind_of(name, "", False)] for name in names} == dict.fromkeys(names, kind)
+
+
+def test_an_operator_in_xlas_pool_lasts_until_its_work_is_done(traces):
+    """`dot` returns at 10. Another thread finishes it at 70, runs what waited for it, and marks the end at 90."""
+    pool = [("ThreadpoolListener::StartRegion", 20, 0), ("tanh", 70, 20), ("end: tanh", 89, 0), ("end: dot", 90, 0)]
+    events = [traces.mark(0, 0, 100), traces.event("dot", 0, 10, ""), traces.event("Buffer::Await", 10, 80, "")]
+    [phase] = profile(traces.write(events + [traces.event(*each, "", tid=2) for each in pool])).summary.phases
+    assert {each.name: each.total_us for each in phase.top_host} == {"Buffer::Await": 80, "dot": 70, "tanh": 20}
+    assert (phase.split_us["compute"], phase.split_us["idle"]) == (90, 10)

@@ -166,7 +166,7 @@ def test_jax_beside_torch(tmp_path, keeper_bytes):
         pytest.skip("with a GPU, the framework must be named")
     data = jax.numpy.ones((128, 128))
     multiply, order = jax.jit(lambda x: x @ x), jax.jit(lambda x: x.sort().argmax())
-    multiply(data), order(data)
+    jax.block_until_ready([multiply(data), order(data)])
     run = record(tmp_path).start()
     for step in range(21):
         (order if step % 10 == 9 else multiply)(data).block_until_ready()

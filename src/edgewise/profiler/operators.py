@@ -58,7 +58,7 @@ _ERRATIC = re.compile(
     # Calls into a device's runtime, and what its profiler adds.
     r"^(cuda|cu|hip|ze|ur|mtia)[A-Z]|^INVALID$|^(Runtime Triggered|Lazy) .* Loading|^Activity Buffer|^Command Buffer"
     # XLA's runtime, which takes another path when a result is not ready yet.
-    r"|^(Common)?PjRt|^Thunk|^Threadpool|^end: |::Await|^Wait for |^Acquire semaphore|BlockUntilReady|CollectGarbage"
+    r"|^(Common)?PjRt|^Thunk|::Await|^Wait for |^Acquire semaphore|BlockUntilReady|CollectGarbage"
     r"|^ParseArguments|^Handle input|^AllocateOutput|^Memory(Dea|A)llocation"
     # TensorFlow's executor, and the threads of tf.data.
     r"|^Executor(State|Done|Propagate)|^TFE_|WaitReady|^ValidateInputType|^KernelAndDevice|^InstantiatedCaptured"

@@ -6,6 +6,7 @@ from collections import defaultdict
 import numpy as np
 
 from edgewise.profiler.events import Builder, Bytes, Lane, Role
+from edgewise.profiler.formats.thunks import END, POOL
 from edgewise.profiler.operators import loads_input
 
 # Kineto's activity types, as named before and since PyTorch 1.12. ONNX Runtime's GPU profilers also write "Kernel".
@@ -90,6 +91,7 @@ def find_roles(events: Builder) -> Bytes:
             role[category == code] = Role.HOST
         elif text == "python_function":
             frames |= category == code
+    role[np.array([text.startswith((END, POOL)) for text in events.texts])[name]] = Role.DERIVED
     # Python frames wrap the operators and would take their time. Alone, they are the operators.
     role[frames] = Role.DERIVED if (role[~frames] != Role.DERIVED).any() else Role.HOST
     # A loader that is written in Python shows in no other way.

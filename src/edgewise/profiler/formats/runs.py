@@ -9,6 +9,7 @@ import numpy as np
 from edgewise.errors import InputError
 from edgewise.profiler.events import Builder, Events, NoTraceError, Role
 from edgewise.profiler.formats.chrome import read_chrome
+from edgewise.profiler.formats.thunks import extend_to_ends
 from edgewise.profiler.recording.layout import recordings
 from edgewise.profiler.roles import find_roles
 from edgewise.storage import PathLike, by_number
@@ -79,6 +80,7 @@ def _join(records: list[Builder]) -> Events:
     events, spans = records[0], np.array([record.span[::2] for record in records])
     while len(records) > 1:
         events.extend(records.pop(1))
+    extend_to_ends(events)
     role = find_roles(events)
     if not np.isin(role, [Role.HOST, Role.KERNEL, Role.DEVICE]).any():
         raise InputError(f"{events.path} holds no operators or kernels, only the profiler's own events")

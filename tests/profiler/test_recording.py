@@ -15,13 +15,13 @@ from edgewise.profiler.recording.changes import Changes
 
 STORED = Path(__file__).parents[1] / "stored" / "profile-recording-1.safetensors"
 WINDOWS = STORED.with_name("profile-windows-1")
-RECORDER = "edgewise.profiler.recording.recorder"
+RECORDER, JOURNAL = (f"edgewise.profiler.recording.{module}" for module in ("recorder", "journal"))
 
 
 @pytest.fixture(params=[0, 1 << 40], ids=["long", "short"])
 def keeper_bytes(request, monkeypatch):
     """A long run is added up as it goes, and a short one when it is read."""
-    monkeypatch.setattr(f"{RECORDER}.KEEPER_BYTES", request.param)
+    monkeypatch.setattr(f"{JOURNAL}.KEEPER_BYTES", request.param)
     return request.param
 
 
@@ -117,7 +117,11 @@ def test_a_slow_first_step_does_not_stand_for_unsampled_ones(tmp_path, monkeypat
 
 def calls_for_a_window(times):
     changes = Changes()
-    return [step for step, time in enumerate(times) if changes.after(step, "", time, sampled=step < 50)]
+    return [
+        step
+        for step, time in enumerate(times)
+        if changes.after(step, "", time, sampled=step < 50) or changes.expects(step + 1)
+    ]
 
 
 def test_a_shift_in_step_times_or_a_long_quiet_calls_for_a_window():
@@ -166,7 +170,7 @@ def test_jax_beside_torch(tmp_path, keeper_bytes):
         pytest.skip("with a GPU, the framework must be named")
     data = jax.numpy.ones((128, 128))
     multiply, order = jax.jit(lambda x: x @ x), jax.jit(lambda x: x.sort().argmax())
-    jax.block_until_ready([multiply(data), order(data)])
+    multiply(data), order(data)
     run = record(tmp_path).start()
     for step in range(21):
         (order if step % 10 == 9 else multiply)(data).block_until_ready()
@@ -176,6 +180,30 @@ def test_jax_beside_torch(tmp_path, keeper_bytes):
     assert summary.steps == 21
     assert summary.phases[1].steps == [9, 19]
     assert ["sort" in str(phase.top_host) for phase in summary.phases] == [False, True]
+
+
+@pytest.mark.parametrize("free_ns", [0, 10**12], ids=["sampled", "whole"])
+def test_a_jax_loop_that_never_waits_for_its_results(tmp_path, monkeypatch, free_ns):
+    jax = pytest.importorskip("jax")
+    monkeypatch.setattr(f"{RECORDER}.FREE_NS", free_ns)
+    weights, other = jax.numpy.eye(600), jax.numpy.ones((300, 300))
+    train, evaluate = jax.jit(lambda x: jax.numpy.tanh(x @ x), donate_argnums=0), jax.jit(lambda x: x.sort())
+    weights, _ = train(weights), evaluate(other)
+    began = time.perf_counter()
+    with record(tmp_path, framework="jax", overhead=1e-9) as run:
+        for step in range(100):
+            if step % 10 == 9:
+                evaluate(other)
+            else:
+                weights = train(weights)
+            run.step()
+        weights.block_until_ready()
+    seconds, summary = time.perf_counter() - began, profile(tmp_path, top=99).summary
+    assert (summary.steps, summary.phases[1].steps[:5]) == (100, [9, 19, 29, 39, 49])
+    assert ["sort" in str(phase.top_host) for phase in summary.phases] == [False, True]
+    assert "edgewise" not in str(summary.phases)
+    assert summary.total_us < 1e6 * seconds
+    assert summary.phases[0].step_us["p50"] > 0.2 * summary.phases[0].step_us["mean"]
 
 
 def test_cuda_kernels_are_recorded(tmp_path, train):
@@ -190,8 +218,8 @@ def test_cuda_kernels_are_recorded(tmp_path, train):
 def test_a_killed_run_keeps_its_finished_windows(tmp_path, keeper_bytes):
     pytest.importorskip("torch")
     script = f"""
-import os, signal, torch, {RECORDER} as recorder
-recorder.KEEPER_BYTES = {keeper_bytes}
+import os, signal, torch, {RECORDER} as recorder, {JOURNAL} as journal
+journal.KEEPER_BYTES = {keeper_bytes}
 with recorder.record({str(tmp_path)!r}, overhead=1e9) as run:
     for step in range(70):
         torch.ones(3).sum()

@@ -70,11 +70,13 @@ def _recorded(first: int, last: int, gaps: Indices) -> int:
     return int(max(last - first, 0) - np.diff(gaps.clip(first, max(first, last))).sum())
 
 
-def _step_times(marks: Marks, steps: Steps, own: Indices, has_device: bool, notes: list[str]) -> Indices:
+def _step_times(marks: Marks, steps: Steps, own: Indices, notes: list[str]) -> Indices:
     if marks.are_stages:
         return np.bincount(marks.steps, own[marks.rows]).astype(np.int64)
     marked, until_done = marks.end - marks.start, steps.finish - np.maximum(marks.start, steps.begin)
-    if not has_device or 2 * marked.sum() >= until_done.sum():
+    # Once a queue is full, marks take as long as steps do, but as other steps: those at its head.
+    keeps_pace = 2 * marked.sum() >= until_done.sum() and np.median(steps.finish - marks.end) <= 2 * until_done.mean()
+    if not steps.queued or keeps_pace:
         return marked
     notes.append("The host runs far ahead of the device, so steps are timed until their last kernel ends.")
     return until_done
@@ -90,7 +92,7 @@ def account(events: Events, marks: Marks, steps: Steps) -> Ledger:
     np.copyto(own, events.duration, where=events.role == Role.KERNEL)
 
     notes, span = list(events.notes), steps.finish - steps.begin
-    time = _step_times(marks, steps, own, bool(names), notes)
+    time = _step_times(marks, steps, own, notes)
     shape, where = (len(marks) + FIRST_ROW, len(operators) + 1), (steps.of_event + FIRST_ROW, operator)
     times = csr_array((own, where), shape)
     del own

@@ -1,5 +1,6 @@
 """Which step each event belongs to, and which stretch of the run each step stands for."""
 
+import re
 from dataclasses import dataclass
 
 import numpy as np
@@ -12,6 +13,11 @@ from edgewise.profiler.marks import Marks
 LEADING, TRAILING, OUTSIDE = -3, -2, -1
 """What lies within a step's length of the first or last step counts for it, without changing its phase. Host events
 further out, such as compilation, belong to no step."""
+MOST_QUEUED = 64
+"""XLA keeps 32 programs in flight on a CPU. Calls and runs that differ by much more are not one to one."""
+_PROGRAM_CALL = re.compile(r"CommonPjRtLoadedExecutable::ExecuteHelperOnSingleDevice|(Tfrt|PjRt)CpuExecutable::Execute")
+_ON_SEVERAL_DEVICES = re.compile(r"\[\d+\] \w+::Execute .*")
+_PROGRAM_END = re.compile(r"ThunkExecutor::Execute \(wait for completion\)")
 
 
 @dataclass(frozen=True)
@@ -22,6 +28,8 @@ class Steps:
     """From `begin` to `finish`, a step is the oldest unfinished one, on the host or a device. These never overlap."""
     unrecorded: Indices
     """(gaps, 2) the time between records, where steps are missing."""
+    queued: bool
+    """Whether the host hands its work to a device or to XLA's threads, and so may run ahead of it."""
 
 
 @bare_kernel
@@ -153,6 +161,27 @@ def _follow_groups(events: Events, marks: Marks, steps: Codes) -> None:
     steps[rows[found != ABSENT]] = found[found != ABSENT]
 
 
+def _follow_programs(events: Events, steps: Codes, finish: Indices) -> bool:
+    """On a CPU, XLA runs programs in the order of their calls, on its own threads. Return whether it did so here."""
+    calls, ends, spread = (
+        np.flatnonzero(np.array([pattern.fullmatch(text) is not None for text in events.texts])[events.name])
+        for pattern in (_PROGRAM_CALL, _PROGRAM_END, _ON_SEVERAL_DEVICES)
+    )
+    if len(spread) or not len(calls):
+        return False
+    # Some may have been called before the trace began, and some not have run when it stopped.
+    done = np.sort(events.end(ends))
+    early = (np.searchsorted(done, events.start[calls]) - np.arange(len(calls))).max(initial=0)
+    if early >= len(done) or max(early, abs(len(done) - early - len(calls))) > MOST_QUEUED:
+        return False
+    done = done[max(early, len(done) - len(calls)) :]
+    owner, pool = steps[calls[: len(done)]], np.array([lane.thread.startswith("tf_XLA") for lane in events.lanes])
+    rows = np.flatnonzero(pool[events.lane] & (events.start <= done[-1]) & (events.start >= events.start[calls[0]]))
+    steps[rows] = owner[np.searchsorted(done, events.start[rows])]
+    np.maximum.at(finish, owner[owner >= 0], done[owner >= 0])
+    return True
+
+
 def assign_steps(events: Events, marks: Marks) -> Steps:
     """A kernel belongs to the step that launched it, whenever it runs."""
     on_device, lanes, reach = events.on_device, len(events.lanes), np.maximum.accumulate(marks.end)
@@ -164,6 +193,7 @@ def assign_steps(events: Events, marks: Marks) -> Steps:
         _follow_threads(events, marks, steps)
         kernels, launches = _follow_launches(events, steps, on_device, len(marks) - 1)
     _follow_containers(events, marks, steps)
+    queued = bool(on_device.any()) or _follow_programs(events, steps, finish)
     rows = np.flatnonzero(on_device & (steps >= 0))
     np.maximum.at(finish, steps[rows], events.end(rows))
     finish = np.maximum.accumulate(finish)
@@ -178,4 +208,4 @@ def assign_steps(events: Events, marks: Marks) -> Steps:
         earliest = own[np.argsort(kernels[own])[:1]]
         lag = int((events.start[kernels[earliest]] - events.end(launches[earliest])).sum())
         begin[step] = np.clip(marks.start[step] + lag * (lag > typical / 10), begin[step], finish[step])
-    return Steps(steps, begin, finish, gaps)
+    return Steps(steps, begin, finish, gaps, queued)

@@ -51,11 +51,14 @@ class Changes:
         return before > 0 and self._counts(round(math.log(level, SHIFT)))
 
     def after(self, step: int, name: str, time: int, *, sampled: bool) -> bool:
-        """Take note of a step, and say whether the next calls for a window."""
+        """Take note of a step, and say whether it calls for a window."""
         kind = self._kind(name, time)
         if sampled:
             self._sampled.add(kind)
             self._latest_sampled = step
         new, shifted = self._new_kind(step, kind), not name and self._shifted(time)
         quiet = step - self._latest_sampled > max(QUIET, self._latest_sampled)
-        return new or shifted or quiet or step + 1 in self._expected
+        return new or shifted or quiet
+
+    def expects(self, step: int) -> bool:
+        return step in self._expected

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any, Protocol
 
 from edgewise.errors import InputError
+from edgewise.profiler.recording.stopwatch import Wait
 
 
 class Framework(Protocol):
@@ -20,6 +21,9 @@ class Framework(Protocol):
     def start(self) -> None: ...
 
     def mark(self, name: str) -> AbstractContextManager[Any]: ...
+
+    def backlog(self) -> Wait | None:
+        """What waits for all the work that has been asked for, unless that is done."""
 
     def settle(self) -> None:
         """Wait for the device, so that its backlog counts for the window's last step and not for the recorder."""
@@ -51,6 +55,9 @@ class Torch:
     def mark(self, name: str) -> AbstractContextManager[Any]:
         return self._torch.autograd.profiler.record_function(name)
 
+    def backlog(self) -> None:
+        """A device's queue holds a thousand launches or so, which keeps the host within a few steps of it."""
+
     def settle(self) -> None:
         if self._device is not None:
             getattr(self._torch, self._device).synchronize()
@@ -68,7 +75,11 @@ class Jax:
     def __init__(self) -> None:
         import jax
 
-        jax.devices()  # A device's tracer exists once its backend has started.
+        def edgewise_step() -> Any:
+            return jax.numpy.zeros(1)
+
+        # This also starts the backend, without which a device has no tracer.
+        self._last_in_line = jax.jit(edgewise_step).lower().compile()
         self._jax, self._options = jax, jax.profiler.ProfileOptions()
         self._options.python_tracer_level, self._options.enable_hlo_proto = 0, False
 
@@ -84,8 +95,13 @@ class Jax:
     def mark(self, name: str) -> AbstractContextManager[Any]:
         return self._jax.profiler.TraceAnnotation(name)
 
+    def backlog(self) -> Wait | None:
+        """A device runs programs in order. The step's own results will not do, since the next may take them over."""
+        last = self._last_in_line()
+        return None if last.is_ready() else last.block_until_ready
+
     def settle(self) -> None:
-        self._jax.block_until_ready(self._jax.live_arrays())
+        self._jax.block_until_ready([self._last_in_line(), *self._jax.live_arrays()])
 
     def stop(self, folder: Path) -> None:
         trace = self._session.stop()

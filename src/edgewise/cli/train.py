@@ -107,7 +107,7 @@ def train(
 
 @contextmanager
 def _recorded(folder: Path) -> Iterator["Watcher"]:
-    """A step is one clip tracked, or one batch learnt."""
+    """A step is one clip tracked, one batch learnt or one checkpoint."""
     from torch.profiler import record_function
 
     from edgewise.profiler import record

@@ -1,5 +1,6 @@
 """A round's examples: this rank's share of the clips, tracked and labelled, or read back from the disk."""
 
+from collections import defaultdict
 from collections.abc import Callable
 from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass
@@ -18,7 +19,7 @@ from edgewise.tracking.model import Model
 from edgewise.tracking.training import clips
 from edgewise.tracking.training.augmentation import add_phantoms, augment
 from edgewise.tracking.training.batching import Shard
-from edgewise.tracking.training.examples import Examples, Targets
+from edgewise.tracking.training.examples import Examples, Pile, Targets
 from edgewise.tracking.training.playing import label_window, play
 
 CACHE_BYTES = 4 << 30
@@ -57,18 +58,14 @@ class Collector:
         return play(rng, model, clip) if len(clip.labelled) else {}
 
     def _build(self, model: Model, seed: list[int], numbers: range) -> dict[str, Shard]:
-        found: dict[str, dict[int, Examples]] = {}
+        piles, owners = defaultdict[str, Pile](Pile), defaultdict[str, list[int]](list)
         for number in numbers:
             with self._watch("track a clip"):
                 rng = np.random.default_rng(np.random.SeedSequence(seed, spawn_key=[number]))
                 for task, examples in self._play(rng, model).items():
-                    found.setdefault(task, {})[number] = examples
-        shards = {}
-        for task in list(found):
-            numbered = found.pop(task)
-            graphs = [len(examples.counts) for examples in numbered.values()]
-            shards[task] = Shard(Examples.join(list(numbered.values())), np.repeat(list(numbered), graphs))
-        return shards
+                    piles[task].add(examples)
+                    owners[task] += [number] * len(examples.counts)
+        return {task: Shard(pile.whole(), np.array(owners[task], np.int64)) for task, pile in piles.items()}
 
     def collect(self, model: Model, seed: list[int], numbers: range) -> dict[str, Shard]:
         """A clip draws only on the seed and its own number, whichever rank gets it."""
@@ -91,9 +88,7 @@ def _read(path: Path) -> dict[str, Shard]:
 
     def shard(task: str) -> Shard:
         *rows, counts, numbers = (arrays[f"{task}.{name}"] for name in _ARRAYS)
-        return Shard(
-            Examples(Graph(*rows[: len(Graph._fields)]), Targets(*rows[len(Graph._fields) :]), counts), numbers
-        )
+        return Shard(Examples.of_arrays(rows, counts), numbers)
 
     return {task: shard(task) for task in tasks}
 
@@ -103,7 +98,7 @@ def _write(path: Path, shards: dict[str, Shard]) -> None:
     arrays = {
         f"{task}.{name}": array
         for task, (examples, numbers) in shards.items()
-        for name, array in zip(_ARRAYS, (*examples.graph, *examples.targets, examples.counts, numbers), strict=True)
+        for name, array in zip(_ARRAYS, (*examples.arrays, examples.counts, numbers), strict=True)
     }
     _FORMAT.save(path, arrays, list(shards))
     files = sorted(path.parent.glob("[!.]*"), key=lambda file: file.stat().st_mtime, reverse=True)

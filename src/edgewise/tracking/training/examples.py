@@ -1,5 +1,6 @@
 """Labelled graphs, many to a set of arrays."""
 
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
@@ -24,6 +25,8 @@ class Targets(NamedTuple):
 
 TARGET_KINDS = [EDGES] * 4 + [DETECTIONS] * 2
 """What each target has a row for."""
+_KINDS = [TRACKS, DETECTIONS, EDGES, EDGES, EDGES, *TARGET_KINDS]
+"""And each of a graph's arrays, before those."""
 
 
 @dataclass(frozen=True)
@@ -35,11 +38,13 @@ class Examples:
     counts: Indices
     """(graphs, 3) tracks, detections and edges."""
 
+    @property
+    def arrays(self) -> tuple[np.ndarray, ...]:
+        return (*self.graph, *self.targets)
+
     @classmethod
-    def join(cls, parts: list["Examples"]) -> "Examples":
-        graph = Graph(*map(np.concatenate, zip(*(part.graph for part in parts), strict=True)))
-        targets = Targets(*map(np.concatenate, zip(*(part.targets for part in parts), strict=True)))
-        return cls(graph, targets, np.concatenate([part.counts for part in parts]))
+    def of_arrays(cls, arrays: Sequence[np.ndarray], counts: Indices) -> "Examples":
+        return cls(Graph(*arrays[: len(Graph._fields)]), Targets(*arrays[len(Graph._fields) :]), counts)
 
     @classmethod
     def of(cls, graph: Graph, targets: tuple[np.ndarray, ...], counts: Indices | None = None) -> "Examples":
@@ -52,16 +57,37 @@ class Examples:
 
     def take(self, graphs: Indices) -> "Examples":
         counts = self.counts[graphs]
-        rows = tracks, detections, edges = list(map(ranges, self._starts[graphs].T, counts.T))
-        graph = Graph(*map(_rows, self.graph, (tracks, detections, edges, edges, edges)))
-        return Examples(graph, Targets(*map(_rows, self.targets, (rows[kind] for kind in TARGET_KINDS))), counts)
+        rows = list(map(ranges, self._starts[graphs].T, counts.T))
+        arrays = [array.take(rows[kind], 0) for array, kind in zip(self.arrays, _KINDS, strict=True)]
+        return Examples.of_arrays(arrays, counts)
 
     def as_one_graph(self) -> Graph:
         return connect(self.graph, self.counts)
 
 
-def _rows(array: np.ndarray, rows: Indices) -> np.ndarray:
-    return array.take(rows, 0)
+class Pile:
+    """Examples that grow in place. Joining a round's at its end would hold them all twice."""
+
+    def __init__(self, parts: Iterable[Examples] = ()) -> None:
+        self._columns = [bytearray() for _ in _KINDS]
+        self._counts: list[Indices] = []
+        self._like: tuple[np.ndarray, ...] = ()
+        for part in parts:
+            self.add(part)
+
+    def add(self, examples: Examples) -> None:
+        self._like = self._like or examples.arrays
+        self._counts.append(examples.counts)
+        for column, array, like in zip(self._columns, examples.arrays, self._like, strict=True):
+            column += np.ascontiguousarray(array, like.dtype).data
+
+    def whole(self) -> Examples:
+        counts = np.concatenate(self._counts)
+        rows = [
+            np.frombuffer(column, like.dtype).reshape(length, *like.shape[1:])
+            for column, like, length in zip(self._columns, self._like, counts.sum(0)[_KINDS], strict=True)
+        ]
+        return Examples.of_arrays(rows, counts)
 
 
 def connect(graph: Graph, counts: Indices) -> Graph:

@@ -19,7 +19,7 @@ from edgewise.tracking.offline.lookahead import Lookahead
 from edgewise.tracking.solver import Step
 from edgewise.tracking.steps import record
 from edgewise.tracking.training.clips import Clip, Labelled, label
-from edgewise.tracking.training.examples import DETECTIONS, EDGES, Examples, connect
+from edgewise.tracking.training.examples import DETECTIONS, EDGES, Examples, Pile, connect
 
 RECENT_BOXES = 12
 """A track is whoever most of its last boxes were, so a brief mistake is taught to undo itself."""
@@ -160,7 +160,7 @@ def play(rng: Generator, model: Model, clip: Clip) -> dict[str, Examples]:
         graph = joining.build_graph(draft)
         examples["join"] = _label_joins(rows, draft, graph)
         batches = polishing.build_graphs(joining.join(model.weights("join"), draft, graph))
-        examples["polish"] = Examples.join([_label_boxes(rng, clip, *batch) for batch in batches])
+        examples["polish"] = Pile(_label_boxes(rng, clip, *batch) for batch in batches).whole()
     return examples
 
 

@@ -173,9 +173,10 @@ class Trainer:
         try:
             while self.finished_rounds < self._settings.rounds:
                 losses = [*self.losses, self._round()]
-                if self._ranks.leads:
-                    arrays = {name: tensor.numpy(force=True) for name, tensor in self._state().items()}
-                    _FORMAT.save(self._checkpoint, arrays, _Checkpoint(self._settings, self._inputs, losses))
+                with self._watch("checkpoint"):
+                    if self._ranks.leads:
+                        arrays = {name: tensor.numpy(force=True) for name, tensor in self._state().items()}
+                        _FORMAT.save(self._checkpoint, arrays, _Checkpoint(self._settings, self._inputs, losses))
                 self.losses = losses
                 yield losses[-1]
         finally:

@@ -71,3 +71,17 @@ def test_one_user_goes_with_all_items():
 def test_arrays_that_would_be_misread_are_refused(users, ratings, cause):
     with pytest.raises(InputError, match=cause):
         as_ratings(users, [1, 2], ratings, implicit=False)
+
+
+def test_times_without_a_header_are_no_ratings(tmp_path):
+    (path := tmp_path / "views.csv").write_text("1,7,881250949\n2,8,1700000000123\n")
+    assert read_ratings(path, implicit=True).values.tolist() == [1, 1]
+    assert read_ratings(path, columns=["user", "item", "rating"]).values[0] == 881250949
+    with pytest.raises(InputError, match="seems to hold times"):
+        read_ratings(path)
+
+
+def test_ids_that_a_spreadsheet_has_rounded_are_refused(tmp_path):
+    (path := tmp_path / "ratings.csv").write_text("user,isbn,rating\n1,9.78032E+12,4\n2,9.78032E+12,2\n")
+    with pytest.raises(InputError, match=r"rounded the item id 9.78032E\+12"):
+        read_ratings(path)

@@ -19,6 +19,9 @@ from edgewise.tables import PARQUET_SUFFIXES, Table, plain_name, read_batches
 ROLES = tuple(NAMES)
 _WHOLE = r"^(0|-?[1-9]\d{0,19})(\.0+)?$|^-?\d\.\d{18}e\+\d\d$"
 """The second form is `numpy.savetxt`'s."""
+_ROUNDED = r"^\d([.,]\d{1,5})?E\+[1-9]\d$"
+"""What a spreadsheet saves of a number with twelve digits or more."""
+_UNIX_TIME = r"^([6-9]\d{8}|[12]\d{9})(\d{3}){0,3}(\.\d*)?$"
 _NO_ID = ["NA", "N/A", "#N/A", "NaN", "nan", "null", "NULL", "None", r"\N"]
 """Among integers, these stand for a missing one."""
 
@@ -49,6 +52,11 @@ def _tables(path: Path) -> Iterator[Table]:
     return (
         filter(len, _under_movies(tables, movie[1].decode())) if (movie := re.match(rb"(\d+):\s*$", first)) else tables
     )
+
+
+def _holds_times(table: Table, column: int) -> bool:
+    unnamed = table.header is None and table.cells.dtypes[column] == pl.String
+    return unnamed and table.text(column).str.contains(_UNIX_TIME).all()
 
 
 def _holds_no_ratings(table: Table, column: int) -> bool:
@@ -82,8 +90,16 @@ def _choose_columns(table: Table, roles: Sequence[str], needed: int, names: Sequ
                 f"--columns item,user,other,rating{hint}"
             )
     columns = [column if column is not None and column < table.cells.width else None for column in columns]
-    if needed < len(roles) and not names and columns[-1] is not None and _holds_no_ratings(table, columns[-1]):
+    if names or roles[-1] != "rating" or columns[-1] is None:
+        return columns
+    times = _holds_times(table, columns[-1])
+    if needed < len(roles) and (times or _holds_no_ratings(table, columns[-1])):
         columns[-1] = None
+    elif times:
+        raise InputError(
+            f"{table.path}: its third column seems to hold times, not ratings; give --loss implicit if it has no "
+            "ratings, or say what each column holds, as in --columns user,item,other,rating"
+        )
     return columns
 
 
@@ -119,12 +135,19 @@ def _ratings(table: Table, column: int) -> Doubles:
     return values
 
 
-def _joined(parts: list[pl.Series], role: str, *, typed: bool) -> Coded:
+def _joined(parts: list[pl.Series], role: str, path: Path) -> Coded:
     """In a text file, ids are integers if all are written as such. 007 stays text."""
     coded = encode(pl.concat(parts, rechunk=True), f"{role}s")
     parts.clear()
     labels = coded.ids.series(np.arange(len(coded.ids)))
-    if typed or not labels.str.contains(_WHOLE).all():
+    if path.suffix.lower() in PARQUET_SUFFIXES:
+        return coded
+    if len(rounded := labels.filter(labels.str.contains(_ROUNDED))):
+        raise InputError(
+            f"{path}: a spreadsheet has rounded the {role} id {rounded[0]}, so several may have become one; "
+            "go back to the original file, or import that column as text"
+        )
+    if not labels.str.contains(_WHOLE).all():
         return coded
     exact = list(map(Decimal, coded.ids.values))
     if (whole := list(map(int, exact))) != exact:
@@ -165,8 +188,7 @@ def _read_columns(
                 ids[ROLES.index(role)].append(_ids(table, column, role, categories[ROLES.index(role)]))
     if columns is None:
         raise InputError(f"{path} holds no rows")
-    typed = path.suffix.lower() in PARQUET_SUFFIXES
-    coded = [_joined(parts, role, typed=typed) for parts, role in zip(ids, roles, strict=False)]
+    coded = [_joined(parts, role, path) for parts, role in zip(ids, roles, strict=False)]
     return coded, np.concatenate(ratings) if ratings else None
 
 

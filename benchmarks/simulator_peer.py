@@ -140,7 +140,11 @@ class Model:
         self.cores = simpy.Container(self.env, init=pipeline.resources["cpu"])
         self.devices = {name: simpy.Resource(self.env, count) for name, count in pipeline.resources.items()}
         threads = {stage.thread for stage in stages.values()} - {None}
-        self.threads = {(thread, stream): simpy.Resource(self.env) for thread in threads for stream in streams}
+        self.threads = {
+            (thread, stream): simpy.Resource(self.env, pipeline.threads(thread))
+            for thread in threads
+            for stream in streams
+        }
         self.odds = {name: pipeline.odds(name) for name in stages}
         self.tossers = [name for name, stage in stages.items() if stage.chance < 1]
         self.followers = {name: pipeline.followers(name) for name in stages}

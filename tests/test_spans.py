@@ -1,5 +1,6 @@
 import gzip
 import json
+import os
 import threading
 import time
 from decimal import Decimal
@@ -73,3 +74,17 @@ def test_a_name_becomes_text_and_a_stream_must_be_a_number():
         with pytest.raises(InputError, match=r"stage 'read'.*whole numbers.*'door'"):
             stage("read", stream="door")
     assert [span.name for span in recorded.spans] == ["3"]
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+@pytest.mark.filterwarnings("ignore:.*fork")
+def test_a_forked_child_may_make_a_recording_of_its_own(tmp_path):
+    with recording():
+        if not (child := os.fork()):
+            try:
+                with recording(tmp_path / "child.json"), stage("work"):
+                    pass
+            finally:
+                os._exit(0)
+        os.waitpid(child, 0)
+    assert len(complete((tmp_path / "child.json").read_text())) == 1

@@ -120,17 +120,26 @@ _IDLE = nullcontext()
 _threads, _watched = threading.local(), weakref.WeakSet["_Thread"]()
 
 
+def _stop() -> None:
+    global _active, _threads
+    _active, _threads = None, threading.local()
+
+
+if hasattr(os, "register_at_fork"):  # A child's spans would never reach its parent's recording.
+    os.register_at_fork(after_in_child=_stop)
+
+
 @contextmanager
 def recording(path: PathLike | None = None, *, limit: int = MOST_SPANS) -> Iterator[Recording]:
     """Record the stages of every thread of this process. The trace goes to `path` even if the block is interrupted."""
-    global _active, _threads
+    global _active
     if _active is not None:
         raise InputError("stages are already being recorded; a process has one recording at a time")
     _active = started = Recording(limit)
     try:
         yield started
     finally:
-        _active, _threads = None, threading.local()
+        _stop()
         if path is not None and started.spans:
             started.save(path)
 

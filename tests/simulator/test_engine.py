@@ -45,6 +45,7 @@ GPU = {"on": "gpu"}
         (chain({"ms": 14, "batch": 4, "extra_ms": 2, "shared": True} | GPU, streams=4), 50, 20, "gpu"),
         (chain({"ms": 10, "batch": 4, "timeout_ms": 15} | GPU), 40, 25, "gpu"),
         (chain({"ms": 10, "thread": "one"}, {"ms": 10, "thread": "one"}, in_flight=4), 50, 80, "one"),
+        (chain(*[{"ms": 10, "thread": "pool", "workers": 2}] * 2, in_flight=4), 100, 40, "pool"),
         (chain({"ms": 1, "queue": 0}, {"ms": 10, "queue": 2}, in_flight=100), 100, 50, "b"),
         (chain({"ms": 10, "cores": 0}, cpu=1, streams=50), 100, 10, "a"),
         (chain({"ms": 10}, {"ms": 20}, fps=30), 30, 30, "b"),

@@ -66,6 +66,14 @@ def test_the_most_streams_and_the_cheapest_machine():
     ]
 
 
+@pytest.mark.parametrize(("keys", "latency_ms"), [({}, 200), ({"in_flight": 2}, None)])
+def test_many_streams_may_fit_where_one_fills_a_shared_batch_too_slowly(keys, latency_ms):
+    detect = {"ms": 20, "extra_ms": 1, "batch": 8, "shared": True, "on": "gpu"}
+    pipeline = simulator.Pipeline(resources={"cpu": 8, "gpu": 1}, stages={"detect": detect}, **keys)
+    assert simulator.most_streams(pipeline, fps=25, latency_ms=latency_ms).streams == 8000 // (27 * 25)
+    assert simulator.most_streams(pipeline, fps=25, latency_ms=20) is None
+
+
 def test_the_papers_experiments(cli):
     def runs(*arguments):
         return json.loads(cli("simulate", *arguments, "--json").out)["runs"]

@@ -28,7 +28,9 @@ def _integral(times: Doubles, level: Doubles) -> Callable[[Doubles, Doubles], Do
     return lambda start, end: np.interp(end, times, total) - np.interp(start, times, total)
 
 
-def helper_cpu(stage: Indices, start: Doubles, end: Doubles, own_cpu: Doubles, at: Doubles, clock: Doubles) -> Doubles:
+def helper_cpu(
+    stage: Indices, start: Doubles, end: Doubles, own_cpu: Doubles, at: Doubles, clock: Doubles, unsteady: Doubles
+) -> Doubles:
     """Share out among the stages the CPU time that no span's own thread used, as that of a library's pool.
 
     Only the whole process's clock shows it, and stages overlap, so the shares come from a least-squares fit.
@@ -37,6 +39,7 @@ def helper_cpu(stage: Indices, start: Doubles, end: Doubles, own_cpu: Doubles, a
         stage, start, end, own_cpu: Spans that do not nest, and the CPU time of their own threads. Those of stage -1
             are on a device, and get no share.
         at, clock: Moments in order, and the process's CPU time by each.
+        unsteady: (stretches, 2) starts and ends of work that is left out, during which the clock tells nothing.
     """
     from scipy.optimize import nnls
 
@@ -45,8 +48,10 @@ def helper_cpu(stage: Indices, start: Doubles, end: Doubles, own_cpu: Doubles, a
 
     others = np.diff(clock) - between(np.ones(len(stage), bool), own_cpu / np.maximum(end - start, 1e-9))
     running = np.column_stack([between(stage == number, np.ones(len(stage))) for number in range(stage.max() + 1)])
-    shares = nnls(running, others)[0] * running.sum(0)
-    return shares * max(others.sum(), 0) / max(shares.sum(), 1e-9)
+    began, ended = np.sort(unsteady, axis=0).T
+    steady = np.searchsorted(began, at[1:]) == np.searchsorted(ended, at[:-1], "right")
+    cores = nnls(running * steady[:, None], others * steady)[0]
+    return cores * running.sum(0) * max(others @ steady, 0) / max(steady @ running @ cores, 1e-9)
 
 
 def undisturbed(

@@ -22,26 +22,39 @@ LEAST_QUEUED = 20
 """Fewer frames do not show the size of a queue."""
 LEAST_CORES = 0.02
 """A stage that computes less than this only waits."""
+ONE_OFF_MS, ONE_OFF_TIMES = 10, 10
+"""Work between stages is no part of the routine if it is this long, and this many times the third longest."""
 
 
-def _steady(pieces: pl.DataFrame) -> pl.DataFrame:
-    """Leave out each stream's first frames, in which models load and caches fill."""
+def _steady(pieces: pl.DataFrame) -> tuple[pl.DataFrame, Doubles]:
+    """Leave out each stream's first frames and one-off work, in which models load. Also return when those were."""
     place, count = pl.col("frame").rank("dense").over("stream"), pl.col("frame").drop_nulls().n_unique().over("stream")
-    return pieces.filter(pl.col("frame").is_null() | (place > ((count + 8) // 10).clip(0, WARM_UP_FRAMES)))
+    warm = pl.col("frame").is_null() | (place > ((count + 8) // 10).clip(0, WARM_UP_FRAMES))
+    warm_ups = pieces.filter(~warm).group_by("stream").agg(pl.min("start"), pl.max("end")).drop("stream")
+    pieces, unmarked = pieces.filter(warm), pl.col("unmarked")
+    once = unmarked > (ONE_OFF_TIMES * unmarked.top_k(3).min().over("name")).clip(ONE_OFF_MS)
+    one_offs = pieces.filter(once).select(start=pl.col("start") - unmarked, end="start")
+    return pieces.with_columns(unmarked * ~once), pl.concat([warm_ups, one_offs]).to_numpy()
 
 
-def _with_demand(pieces: pl.DataFrame, whole: pl.DataFrame, cores: int) -> pl.DataFrame:
+def _work_before(pieces: pl.DataFrame) -> Doubles:
+    """What a thread does between stages, as taking a frame from a queue, counts for its next stage on the CPU."""
+    worked = pl.when(pl.col("on").is_null()).then(pl.col("unmarked").cum_sum())
+    before = (worked - worked.forward_fill().shift().fill_null(0)).over("thread", order_by="start")
+    return pieces.select(before.fill_null(0)).to_series().to_numpy()
+
+
+def _with_demand(pieces: pl.DataFrame, unsteady: Doubles, whole: pl.DataFrame, cores: int) -> pl.DataFrame:
     """Add `ms`, the time that a piece needs, the `cpu` time of its own thread, and the `cores` of its stage."""
     start, end, own, queued = pieces.select("start", "end", "thread_cpu", "queued").to_numpy().T
-    host = pieces["on"].is_null().to_numpy()
-    # Taking a frame from a queue, and whatever else a thread does between stages, counts for the stage that follows.
-    unmarked = pieces["unmarked"].to_numpy() * host
+    host, unmarked = pieces["on"].is_null().to_numpy(), _work_before(pieces)
     start, own = start - unmarked, own + unmarked
     ms, busy, stage = end - start, np.ones(len(pieces)), np.full(len(pieces), -1)
     stage[host] = number = pieces["name"].filter(host).rank("dense").to_numpy().astype(np.int64) - 1
     clock = whole.filter(pl.col("end") >= start.min()).select("end", "process_cpu").drop_nulls().sort("end")
     if len(clock) > 1 and host.any():
-        cpu = np.bincount(number, own[host]) + demand.helper_cpu(stage, start, end, own, *clock.to_numpy().T)
+        at, process_cpu = clock.to_numpy().T
+        cpu = np.bincount(number, own[host]) + demand.helper_cpu(stage, start, end, own, at, process_cpu, unsteady)
         cpu = np.minimum(cpu, cores * np.bincount(number, ms[host]))
         ms[host], needs = demand.undisturbed(number, start[host], end[host], own[host], queued[host], cpu, cores)
         busy[host] = np.where(needs < LEAST_CORES, 0, needs)[number]
@@ -94,12 +107,20 @@ def _threading(pieces: pl.DataFrame, names: list[str]) -> dict[str, dict[str, An
         own = pieces.filter(name=name)
         shared = own["thread"].n_unique() < own["stream"].n_unique()
         found[name] = {"shared": shared, "workers": _most_at_once(own, None if shared else "stream")}
-        if own["thread"].n_unique() == (1 if shared else own["stream"].n_unique()):
-            teams.setdefault((shared, *own["thread"].unique().sort()), []).append(name)
+        teams.setdefault((shared, *own["thread"].unique().sort()), []).append(name)
     for team in (team for team in teams.values() if len(team) > 1):
+        own, shared = pieces.filter(pl.col("name").is_in(team)), found[team[0]]["shared"]
+        threads = own["thread"].n_unique() // (1 if shared else own["stream"].n_unique())
+        threads = min(threads, _most_at_once(own, None if shared else "stream"))
         for name in team:
-            found[name]["thread"] = team[0]
+            found[name] |= {"thread": team[0], "workers": threads}
     return found
+
+
+def _width(runs: pl.DataFrame) -> float:
+    """How many threads work on a frame side by side, as on its tiles."""
+    length, start, end = runs.select("length", "start", "end").to_numpy().T
+    return max(float(length.sum() / max(np.minimum(length, end - start).sum(), 1e-9)), 1.0)
 
 
 def _queue(sender: pl.DataFrame, taker: pl.DataFrame) -> dict[str, int]:
@@ -129,12 +150,13 @@ def _cold_caches(runs: pl.DataFrame, shared: bool) -> dict[str, float]:
 
 
 def _model(whole: pl.DataFrame, cores: int) -> Pipeline:
-    pieces = _with_demand(_steady(recorded.pieces(whole)), whole, cores)
+    pieces = _with_demand(*_steady(recorded.pieces(whole)), whole, cores)
     # An outer span counts as coming before those in it, so only its first piece has a say in the order.
     runs = (
         pieces.drop_nulls("frame")
+        .with_columns(length=pl.col("end") - pl.col("start"), ready=pl.when("opens").then("end"))
         .group_by("stream", "frame", "name")
-        .agg(pl.min("start"), pl.max("end"), pl.sum("ms", "cpu"), ready=pl.col("end").filter("opens").max())
+        .agg(pl.min("start"), pl.max("end", "ready"), pl.sum("ms", "cpu", "length"))
         .sort("stream", "frame")
     )
     offset = (pl.col("start") - pl.min("start").over("stream", "frame")).alias("offset")
@@ -153,13 +175,15 @@ def _model(whole: pl.DataFrame, cores: int) -> Pipeline:
         # Work for all frames at once, as an offline tracker's last pass, is spread over them.
         count = own.group_by("stream").agg(pl.max("frame") + 1)["frame"].to_numpy().sum()
         spread = own.filter(pl.col("frame").is_null())["ms"].to_numpy().sum() / max(count, 1)
+        width = 1 if own["on"][0] else _width(timed)
         stages[name] = stage = {
             "after": [names[earlier] for earlier in np.flatnonzero(before[:, place])],
             "on": own["on"][0] or CPU,
-            "cores": round(own["cores"][0], 3),
-            "ms": condensed(timed["ms"].to_numpy() + spread),
+            "cores": round(own["cores"][0] * width, 3),
+            "ms": condensed(timed["ms"].to_numpy() / width + spread),
             **odds[place],
             **threading[name],
+            "workers": max(round(threading[name]["workers"] / width), 1),
         }
         if stage["on"] == CPU and stage["cores"] and clocked:
             stage |= _cold_caches(timed, stage["shared"])

@@ -146,6 +146,10 @@ class Pipeline(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     def followers(self, name: str) -> list[str]:
         return [other for other, stage in self.stages.items() if name in stage.after]
 
+    def threads(self, name: str) -> int:
+        """How many threads go by this name: a pool, if all of its stages have several workers."""
+        return min(stage.workers for stage in self.stages.values() if stage.thread == name)
+
     def odds(self, name: str) -> tuple[str, float, float]:
         """A stage runs where the draw of the named stage, from 0 to 1, lies between the two numbers."""
         stage = self.stages[name]

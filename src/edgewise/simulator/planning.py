@@ -1,10 +1,12 @@
 """Questions that take many runs: which stage to speed up, how many streams fit, and which machine to buy."""
 
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 
 from edgewise.errors import InputError
 from edgewise.simulator.changes import Machine, as_machine, hardware, scale
+from edgewise.simulator.deadlocks import DeadlockError
 from edgewise.simulator.pipeline import CPU, MOST_STREAMS, Pipeline
 from edgewise.simulator.results import Run
 from edgewise.simulator.runs import simulate, unless_overloaded
@@ -72,10 +74,29 @@ def _nearly_full(pipeline: Pipeline, run: Run) -> int:
     return int(0.97 * run.streams / max(*run.utilisation.values(), *shared, 1e-9))
 
 
+def _fitting(pipeline: Pipeline, streams: int, latency_ms: float | None, seed: int) -> Run | None:
+    frames = min(pipeline.frames, max(SEARCH_FRAMES // streams, LEAST_FRAMES))
+    run = unless_overloaded(pipeline.replace(streams=streams, frames=frames), seed)
+    late = latency_ms is not None and run and run.latency_ms and run.latency_ms[LATENCY] > latency_ms
+    return None if run is None or run.drop_rate > MOST_DROPS or late else run
+
+
+def _fewest(pipeline: Pipeline, latency_ms: float | None, seed: int) -> Run | None:
+    """Start from one stream, or from more where too few fill a shared batch late or never."""
+    batch = min(max(stage.batch if stage.shared else 1 for stage in pipeline.stages.values()), MOST_STREAMS)
+    streams = 1
+    while streams < batch:
+        with suppress(DeadlockError):
+            if run := _fitting(pipeline, streams, latency_ms, seed):
+                return run
+        streams += streams // 8 + 1
+    return _fitting(pipeline, batch, latency_ms, seed)
+
+
 def most_streams(
     pipeline: Pipeline, *, fps: float | None = None, latency_ms: float | None = None, seed: int = 0
 ) -> Run | None:
-    """Return the run with the most cameras that keep up and drop at most one frame in 1,000, or None if one fails.
+    """Return the run with the most cameras that keep up and drop at most one frame in 1,000, or None if none do.
 
     Args:
         fps: The cameras' rate, unless the pipeline gives it.
@@ -85,20 +106,19 @@ def most_streams(
         raise InputError("to count how many streams fit, give the frame rate that each must reach as fps")
     pipeline = pipeline if fps is None else pipeline.replace(fps=fps)
     latency_ms = checked(latency_ms, Factor | None, "latency_ms")
-    best, fits, fails, stride = None, 0, None, 1
-    while fits < MOST_STREAMS and (fails is None or fails - fits > max(fits // EXACT_STREAMS, 1)):
+    if (best := _fewest(pipeline, latency_ms, seed)) is None:
+        return None
+    fails, stride = None, 2
+    while (fits := best.streams) < MOST_STREAMS and (fails is None or fails - fits > max(fits // EXACT_STREAMS, 1)):
         if fails is None:
-            streams = min(max(fits + stride, _nearly_full(pipeline, best) if best else 0), MOST_STREAMS)
+            streams = min(max(fits + stride, _nearly_full(pipeline, best)), MOST_STREAMS)
             stride = max(2 * stride, streams // 25)
         else:
             streams = (fits + fails) // 2
-        frames = min(pipeline.frames, max(SEARCH_FRAMES // streams, LEAST_FRAMES))
-        run = unless_overloaded(pipeline.replace(streams=streams, frames=frames), seed)
-        late = latency_ms is not None and run and run.latency_ms and run.latency_ms[LATENCY] > latency_ms
-        if run is None or run.drop_rate > MOST_DROPS or late:
-            fails = streams
+        if run := _fitting(pipeline, streams, latency_ms, seed):
+            best = run
         else:
-            best, fits = run, streams
+            fails = streams
     return best
 
 

@@ -5,6 +5,7 @@ time that its thread spent in no stage just before it. Times are in milliseconds
 """
 
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 from typing import cast
 
@@ -27,13 +28,12 @@ _SCHEMA = dict(
 )
 
 
-def _unmarked_ns(table: pl.DataFrame) -> pl.Series:
+def _unmarked(table: pl.DataFrame) -> pl.Series:
     """From the last time that a span began or ended on a span's thread, to its start."""
-    start, clock = pl.col("start_ns"), pl.col("thread_clock_ns")
     readings = pl.concat(
         [
-            table.select("thread", at=start, clock=clock - pl.col("thread_cpu_ns")),
-            table.select("thread", at=start + pl.col("duration_ns"), clock=clock),
+            table.select("thread", at="start", clock=pl.col("thread_clock") - pl.col("thread_cpu")),
+            table.select("thread", at="end", clock="thread_clock"),
         ]
     )
     worked = pl.col("clock").diff().clip(0, pl.col("at").diff()).over("thread", order_by="at")
@@ -49,7 +49,7 @@ def _in_ms(table: pl.DataFrame) -> pl.DataFrame:
         thread_cpu=pl.col("thread_cpu_ns") / 1e6,
         process_cpu=pl.col("process_cpu_ns") / 1e6,
         queued=pl.col("queued_ns").fill_null(0) / 1e6,
-        unmarked=_unmarked_ns(table) / 1e6,
+        thread_clock=pl.col("thread_clock_ns") / 1e6,
     ).sort("thread", "start", "end", descending=[False, False, True], maintain_order=True)
 
 
@@ -69,8 +69,10 @@ def _chosen(table: pl.DataFrame, names: Sequence[str]) -> pl.DataFrame:
     counts = dict(table["name"].value_counts(sort=True).iter_rows())
     if missing := [name for name in names if name not in counts]:
         raise unknown("stage", missing[0], counts)
-    repeated = pl.col("frame").is_not_null().any().over("name") | (pl.len().over("name") > 2)
-    return table.filter(pl.col("name").is_in(list(names)) if names else repeated)
+    named = pl.col("name").is_in(list(names))
+    table = table.filter(named | pl.col("frame").is_not_null().any().over("name") | (pl.len().over("name") > 2))
+    table = table.with_columns(unmarked=_unmarked(table))
+    return table.filter(named) if names else table
 
 
 def _outermost(table: pl.DataFrame, path: Path) -> pl.DataFrame:
@@ -127,6 +129,19 @@ def of_trace(path: Path, names: Sequence[str]) -> tuple[pl.DataFrame, int]:
     return table, next((cores for _, cores in lanes if cores), None) or thread_count(None)
 
 
+def _awaiting_apart(table: pl.DataFrame) -> pl.DataFrame:
+    """Spans of asyncio's tasks overlap without nesting. They hold no thread, and its clocks do not speak of them."""
+    start, end, siblings = pl.col("start"), pl.col("end"), ["thread", "parent"]
+    crosses = (end.shift().over(siblings) > start) | (start.shift(-1).over(siblings) < end)
+    table = table.with_columns(parent=_parents(table)).with_columns(crosses=crosses)
+    # In another tool's trace, spans may cross by rounding alone.
+    table = table.with_columns(awaits=(pl.col("crosses") & pl.col("thread_clock").is_not_null()).any().over("name"))
+    return table.with_columns(
+        pl.when("awaits").then(0).otherwise(pl.col("thread_cpu", "queued")).name.keep(),
+        thread=pl.when("awaits").then(pl.format("task {}", pl.int_range(pl.len()))).otherwise("thread"),
+    ).sort("thread", maintain_order=True)
+
+
 def _frame_count(stages: pl.DataFrame) -> int:
     """How many frames a stream had, from each stage's `count` of runs and of numbered `frames`, in order of start."""
     if numbered := stages["frames"].max():
@@ -154,9 +169,11 @@ def _numbered(table: pl.DataFrame) -> pl.DataFrame:
     # Threads may be some frames apart when a recording ends, but the stages of one thread are at most one.
     table = table.with_columns(near=(count - pl.col("usual")).abs() <= 0.1 * pl.col("usual") + 1)
     in_step = pl.col("near") & (count >= count.filter("near").max().over("stream", "thread") - 1)
-    table = table.with_columns(
-        frame=pl.when(pl.col("lacking") & in_step).then(pl.int_range(pl.len()).over(stage)).otherwise("frame")
-    )
+    # In a pool, frames overtake each other, but a stage that always follows another on its thread has the same one.
+    table = table.with_columns(previous=pl.col("name").shift().over("stream", "thread"))
+    follows = (pl.col("previous").n_unique() == 1) & pl.col("previous").is_not_null().all()
+    counted = pl.col("lacking") & in_step & ~(follows & (pl.col("thread").n_unique() > 1)).over(stage)
+    table = table.with_columns(frame=pl.when(counted).then(pl.int_range(pl.len()).over(stage)).otherwise("frame"))
     latest = pl.coalesce(pl.col("frame").forward_fill().over(keys) for keys in (["stream", "thread"], ["stream"]))
     return table.with_columns(frame=pl.when("lacking").then(latest.fill_null(0)).otherwise("frame"))
 
@@ -172,6 +189,21 @@ def _refuse_restarts(table: pl.DataFrame) -> None:
         )
 
 
+def _without_joins(table: pl.DataFrame) -> pl.DataFrame:
+    """Between its inner stages, an outer one may wait for the frame's stages on other threads. That is not its time."""
+    opening, keys = table.filter("opens"), ["stream", "frame"]
+    forks, joins = (
+        opening.select(*keys, forked="start").sort("forked"),
+        opening.select(*keys, joined="end").sort("joined"),
+    )
+    nearest = partial(pl.DataFrame.join_asof, by=keys, check_sortedness=False)
+    table = nearest(table.sort("start"), forks, left_on="start", right_on="forked", strategy="forward")
+    table = nearest(table.sort("end"), joins, left_on="end", right_on="joined")
+    idle = pl.col("end") - pl.col("start") - pl.col("thread_cpu") - pl.col("queued")
+    waited = (pl.col("joined") - pl.col("forked")).fill_null(0).clip(upper_bound=idle).clip(0)
+    return table.with_columns(end=pl.col("end") - waited * ~pl.col("opens"))
+
+
 def pieces(table: pl.DataFrame) -> pl.DataFrame:
     """Cut inner spans out of those around them, whose frame and stream they share, and number the frames.
 
@@ -181,6 +213,7 @@ def pieces(table: pl.DataFrame) -> pl.DataFrame:
         raise InputError('no stage repeats in the recording; mark the work on each frame with `with stage("name"):`')
     if (count := table["name"].n_unique()) > MOST_NAMES:
         raise InputError(f"{count} kinds of event repeat in the recording; name those that are stages, with --stages")
+    table = _awaiting_apart(table)
     parents = _parents(table)
     inner, (start, end) = np.flatnonzero(parents >= 0), table.select("start", "end").to_numpy().T
     parent = pl.Series(parents).replace(-1, None)
@@ -202,7 +235,7 @@ def pieces(table: pl.DataFrame) -> pl.DataFrame:
     owner = np.concatenate([np.arange(len(table)), parents[inner]])
     starts, ends = np.concatenate([start, end[inner]]), np.concatenate([end, start[inner]])
     starts, ends = starts[np.lexsort((starts, owner))], ends[np.lexsort((ends, owner))]
-    return (
+    return _without_joins(
         table[np.sort(owner)]
         .with_columns(start=starts, end=np.maximum(ends, starts), opens=pl.col("row").is_first_distinct())
         .with_columns(pl.col("thread_cpu", "queued") * (pl.col("end") - pl.col("start")))

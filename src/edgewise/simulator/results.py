@@ -154,7 +154,7 @@ def summarize(pipeline: Pipeline, readings: Sequence[Reading], latencies: Double
         if stage.on != CPU:
             utilisation[stage.on] += running[name] / pipeline.resources[stage.on]
         if stage.thread:
-            threads[stage.thread] += running[name] / copies
+            threads[stage.thread] += running[name] / copies / pipeline.threads(stage.thread)
 
     # Where a stage alone fills a resource they tie, and the resource is named with it.
     candidates = [(share + 1e-6, name, "") for name, share in utilisation.items()]

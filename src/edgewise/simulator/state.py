@@ -151,7 +151,7 @@ def lay_out(pipeline: Pipeline, seed: int, spans: int) -> State:
     cores = pipeline.resources[CPU] * MILLI
     pools = [pipeline.resources[name] for name in pool_names(pipeline)]
     pools[0] = cores if pipeline.scheduler == "fifo" else 1 << 62
-    pools += [1] * (len(thread_names(pipeline)) * pipeline.streams)
+    pools += np.repeat([pipeline.threads(name) for name in thread_names(pipeline)], pipeline.streams).tolist()
     lines = np.zeros(FIRST_POOL + len(pools) + 2 * len(stations), LINE)
     lines["free"][FIRST_POOL : FIRST_POOL + len(pools)] = pools
 

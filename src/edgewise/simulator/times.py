@@ -19,6 +19,7 @@ from edgewise.simulator.settings import MOST_MS, Milliseconds, Name, checked, st
 QUANTILES = 1 << 14
 KEPT_SAMPLES = 100
 _OTHER_UNIT = re.compile(r"(?<![^\W_])([nuµμ]?s|secs?|(micro|nano)?seconds|fps)\W*$", re.IGNORECASE)
+_MISTYPED = re.compile(r"\W*([lIO]?\d|.?\d*[.,]\d)")
 
 
 class Distribution(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -65,6 +66,10 @@ def _read_samples(source: _Column, folder: Path, where: str) -> tuple[float, ...
         raise InputError(
             f"{where}: {path} has {rows.width} column(s) and none is named {wanted!r}; keep one time on each line, "
             'with a decimal point, or name a column as in ms = { file = "times.csv", column = "detect" }'
+        )
+    if header and wanted not in names and _MISTYPED.match(header[0]):
+        raise InputError(
+            f"{where}: {path} begins with {header[0]!r}, which is no number; correct it, or head the column 'ms'"
         )
     column = names.index(wanted) if wanted in names else 0
     if header and _OTHER_UNIT.search(header[column]):

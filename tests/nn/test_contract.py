@@ -101,7 +101,14 @@ def check_contract(engine, operation, *arrays):
             np.testing.assert_array_equal(from_arrays, from_tensors)
 
 
-@contract(counts, widths, st.integers(0, 40), widths, st.booleans(), examples=[(0, 70, 300, 32, 128, True)])
+@contract(
+    counts,
+    widths,
+    st.integers(0, 40),
+    widths,
+    st.booleans(),
+    examples=[(0, 70, 300, 32, 128, True), (0, 70, 32, 32, 272, True)],
+)
 def test_linear(engine, rng, count, inputs, extra, outputs, rectify):
     def operation(_, rows, context, layer):
         return [nn.linear(layer, rows, context, rectify=rectify)]
@@ -193,6 +200,17 @@ def test_sum_messages(engine, rng, count, inputs, hidden, outputs, finish):
         return [nn.sum_messages(weights, edges, nodes, *map(convert, ends), 10, finish=finish)]
 
     check_contract(engine, operation, edges, nodes, *layers(rng, inputs, hidden, outputs))
+
+
+@pytest.mark.parametrize("engine", ENGINES)
+def test_nodes_may_be_columns_of_a_wider_matrix(engine):
+    rng = np.random.default_rng(0)
+    ends, edges, nodes, _ = graph(rng, 40, 7, 5, 6)
+
+    def operation(convert, edges, nodes, source, target, *weights):
+        return [nn.update_edges(weights, edges, *nn.project((source, target), nodes), *map(convert, (ends[0],) * 2))]
+
+    check_contract(engine, operation, edges, nodes, normal(rng, 7, 20), normal(rng, 7, 20), *layers(rng, 5, 20, 3))
 
 
 def step_arguments():

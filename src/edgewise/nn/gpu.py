@@ -14,13 +14,26 @@ INTERPRETED = not isinstance(triton_kernels.step, triton.JITFunction)
 """Whether TRITON_INTERPRET was set when this was imported, so that the kernels run on the CPU."""
 # `debug` keeps the check of indices, and would also add checks of overflow.
 OPTIONS = {"num_warps": 4, "num_stages": 1, "debug": True, "sanitize_overflow": False}
+LINEAR_LANES = 64
+"""A single layer's columns go to several programs, since nodes are too few to fill a GPU with their rows alone."""
 
 
 def _launch(kernel: Any, rows: Tensor, *arguments: Any, **constants: Any) -> None:
     if len(rows):
-        arguments = tuple(value.contiguous() if isinstance(value, Tensor) else value for value in arguments)
+        parts = triton.cdiv(constants.get("HIDDEN", 1), constants.get("HIDDEN_LANES", 1))
         with torch.cuda.device(rows.device.index if rows.is_cuda else -1):
-            kernel[(triton.cdiv(len(rows), triton_kernels.BLOCK.value),)](*arguments, **constants, **OPTIONS)
+            kernel[triton.cdiv(len(rows), triton_kernels.BLOCK.value), parts](*arguments, **constants, **OPTIONS)
+
+
+def _dense(*tensors: Tensor | None) -> list[Tensor | None]:
+    return [tensor if tensor is None else tensor.contiguous() for tensor in tensors]
+
+
+def _zeroed(*tensors: Tensor) -> tuple[Tensor, ...]:
+    """In one launch, which at these sizes costs more than the filling."""
+    if filled := [tensor for tensor in tensors if tensor.numel()]:
+        torch._foreach_zero_(filled)
+    return tensors
 
 
 def _width(name: str, layer: Tensor) -> dict[str, int]:
@@ -38,10 +51,16 @@ def _given(*tensors: Tensor) -> list[Tensor | None]:
     return [tensor if tensor.numel() else None for tensor in tensors]
 
 
+def _launch_linear(kernel: Any, tensors: Sequence[Any], others: Sequence[Any], half: bool, **constants: Any) -> None:
+    constants |= _first_layer(tensors[0], tensors[1], tensors[2], half)
+    constants["HIDDEN_LANES"] = min(constants["HIDDEN_LANES"], LINEAR_LANES)
+    _launch(kernel, tensors[0], *_dense(*others), len(tensors[0]), **constants)
+
+
 def linear(tensors: Sequence[Any], rectify: bool, half: bool) -> Tensor:
-    rows, context, layer = tensors
-    out, constants = rows.new_empty(len(rows), layer.shape[1]), _first_layer(rows, context, layer, half)
-    _launch(triton_kernels.linear, rows, out, *tensors, len(rows), RECTIFIED=rectify, **constants)
+    rows, _, layer = tensors
+    out = rows.new_empty(len(rows), layer.shape[1])
+    _launch_linear(triton_kernels.linear, tensors, (out, *tensors), half, RECTIFIED=rectify)
     return out
 
 
@@ -49,9 +68,9 @@ def linear_gradients(
     tensors: Sequence[Any], out: Tensor | None, d_out: Tensor, wanted: Sequence[bool], half: bool
 ) -> tuple[Tensor, ...]:
     rows, context, layer = tensors
-    found = *outputs.row_gradients(rows, context, wanted), layer.new_zeros(layer.shape)
-    constants = _first_layer(rows, context, layer, half)
-    _launch(triton_kernels.linear_gradients, rows, *_given(*found), *tensors, out, d_out, len(rows), **constants)
+    found = *outputs.row_gradients(rows, context, wanted), layer.new_empty(layer.shape)
+    _zeroed(*found if layer.shape[1] > LINEAR_LANES else found[2:])
+    _launch_linear(triton_kernels.linear_gradients, tensors, (*_given(*found), *tensors, out, d_out), half)
     return found
 
 
@@ -65,23 +84,27 @@ def _launch_step(
     gives: int,
     half: bool,
 ) -> None:
-    edges, context, earlier, *_, first, second = tensors
+    edges, context, earlier, later, *rest = tensors
     counts = len(edges), 0 if earlier is None else len(earlier), count
-    constants = _first_layer(edges, context, first, half) | _width("OUT", second)
-    _launch(kernel, edges, *others, *tensors, *counts, RESIDUAL=residual, FINISH=finish, GIVES=gives, **constants)
+    constants = _first_layer(edges, context, rest[-2], half) | _width("OUT", rest[-1])
+    nodes = [side if side is None or side.stride(1) == 1 else side.contiguous() for side in (earlier, later)]
+    for name, side in zip(("EARLIER_STRIDE", "LATER_STRIDE"), nodes, strict=True):
+        constants[name] = 0 if side is None else side.stride(0)
+    arguments = *_dense(*others, edges, context), *nodes, *_dense(*rest), *counts
+    _launch(kernel, edges, *arguments, RESIDUAL=residual, FINISH=finish, GIVES=gives, **constants)
 
 
 def step(tensors: Sequence[Any], count: int, residual: bool, finish: int, gives: int, half: bool) -> tuple[Tensor, ...]:
-    out, future, past = outputs.of_step(tensors, count, gives)
-    _launch_step(
-        triton_kernels.step, (out, future.zero_(), past.zero_()), tensors, count, residual, finish, gives, half
-    )
-    return out, future, past
+    out, *pools = outputs.of_step(tensors, count, gives)
+    _launch_step(triton_kernels.step, (out, *_zeroed(*pools)), tensors, count, residual, finish, gives, half)
+    return out, *pools
 
 
 def _ties(out: Tensor, pools: Tensor, indices: Tensor) -> Tensor:
     ties = out.new_zeros(len(pools), out.shape[1])
-    _launch(triton_kernels.count_ties, out, ties, out, pools, indices, len(out), len(pools), **_width("OUT", out))
+    _launch(
+        triton_kernels.count_ties, out, *_dense(ties, out, pools, indices), len(out), len(pools), **_width("OUT", out)
+    )
     return ties
 
 
@@ -97,8 +120,7 @@ def step_gradients(
     half: bool,
 ) -> tuple[Tensor, ...]:
     (edges, context, _, _, sources, targets, _, _), (out, future, past) = tensors, results
-    sums = (tensor.zero_() for tensor in outputs.summed_gradients(tensors, count))
-    found = *outputs.row_gradients(edges, context, wanted), *sums
+    found = *outputs.row_gradients(edges, context, wanted), *_zeroed(*outputs.summed_gradients(tensors, count))
     ties = (_ties(out, future, sources), _ties(out, past, targets)) if gives == POOLS else (None, None)
     others = *_given(*found), *results, *d_results, *ties
     _launch_step(triton_kernels.step_gradients, others, tensors, count, residual, finish, gives, half)

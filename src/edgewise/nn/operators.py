@@ -18,6 +18,7 @@ from edgewise.nn import Backend, cpu, outputs, reference
 NUMBA, TRITON, TRITON_BFLOAT16 = range(3)
 """Whose kernels an operator runs. The last multiplies in bfloat16, and like the others stores and sums in float32."""
 WIDEST_TRITON_LAYER = 128
+"""Of the two layers of a step, and of the inputs of a single layer. Past that, cuBLAS is faster."""
 
 _backend: Backend = "auto"
 _triton_device = "cuda"
@@ -211,7 +212,7 @@ def _prepare(tensors: tuple[Any, ...], widest: int) -> tuple[int | None, tuple[A
 
 
 def linear(rows: Tensor, context: Tensor | None, layer: Tensor, rectify: bool) -> Tensor:
-    kernels, tensors = _prepare((rows, context, layer), layer.shape[-1])
+    kernels, tensors = _prepare((rows, context, layer), layer.shape[0] - 1)
     if kernels is None:
         return reference.linear(rows, context, layer, rectify)
     return (_eager_linear if _is_recording() else _operators.linear.default)(*tensors, rectify, kernels)

@@ -1,6 +1,7 @@
 """The fused operations in Triton. A program takes one block of rows through gather, both layers and scatter.
 
-Widths are compile-time constants; `*_LANES` is a width rounded up to a power of two. An absent tensor is None.
+Widths are compile-time constants; `*_LANES` is a width rounded up to a power of two, or the share of a wide layer's
+columns that one program takes. An absent tensor is None.
 Backward passes compute the hidden layer again, and add to weights and nodes atomically.
 """
 
@@ -75,66 +76,71 @@ def _ends(indices: Pointer, rows: Block, valid: Block, count: int) -> tuple[Bloc
 
 @triton.jit
 def _product(
-    inputs: Pointer, weights: Pointer, rows: Block, valid: Block,
-    INPUTS: tl.constexpr, OUT: tl.constexpr, OUT_LANES: tl.constexpr, PRECISION: tl.constexpr,
+    inputs: Pointer, weights: Pointer, rows: Block, valid: Block, columns: Block,
+    INPUTS: tl.constexpr, OUT: tl.constexpr, PRECISION: tl.constexpr,
 ) -> Block:  # fmt: skip
-    sums = tl.zeros((BLOCK, OUT_LANES), tl.float32)
+    sums = tl.zeros((BLOCK, columns.shape[0]), tl.float32)
     for start in range(0, INPUTS, CHUNK):
         chunk = start + tl.arange(0, CHUNK)
-        layer = _load(weights, chunk, chunk < INPUTS, tl.arange(0, OUT_LANES), OUT)
+        layer = _load(weights, chunk, chunk < INPUTS, columns, OUT)
         sums += _dot(_load(inputs, rows, valid, chunk, INPUTS), layer, PRECISION)
     return sums
 
 
 @triton.jit
-def _bias(layer: Pointer, INPUTS: tl.constexpr, OUT: tl.constexpr, OUT_LANES: tl.constexpr) -> Block:
-    columns = tl.arange(0, OUT_LANES)
+def _bias(layer: Pointer, columns: Block, INPUTS: tl.constexpr, OUT: tl.constexpr) -> Block:
     return tl.load(layer + INPUTS * OUT + columns, columns < OUT, other=0.0)[None, :]
 
 
 @triton.jit
 def _layer(
-    inputs: Pointer, context: Pointer, layer: Pointer, rows: Block, valid: Block,
-    INPUTS: tl.constexpr, CONTEXT: tl.constexpr, OUT: tl.constexpr, OUT_LANES: tl.constexpr, PRECISION: tl.constexpr,
+    inputs: Pointer, context: Pointer, layer: Pointer, rows: Block, valid: Block, columns: Block,
+    INPUTS: tl.constexpr, CONTEXT: tl.constexpr, OUT: tl.constexpr, PRECISION: tl.constexpr,
 ) -> Block:  # fmt: skip
-    sums = _product(inputs, layer, rows, valid, INPUTS, OUT, OUT_LANES, PRECISION)
+    sums = _product(inputs, layer, rows, valid, columns, INPUTS, OUT, PRECISION)
     if context is not None:
-        sums += _product(context, layer + INPUTS * OUT, rows, valid, CONTEXT, OUT, OUT_LANES, PRECISION)
-    return sums + _bias(layer, INPUTS + CONTEXT, OUT, OUT_LANES)
+        sums += _product(context, layer + INPUTS * OUT, rows, valid, columns, CONTEXT, OUT, PRECISION)
+    return sums + _bias(layer, columns, INPUTS + CONTEXT, OUT)
 
 
 @triton.jit
 def _through_product(
-    d_inputs: Pointer, d_weights: Pointer, inputs: Pointer, weights: Pointer, d_out: Block, rows: Block, valid: Block,
-    INPUTS: tl.constexpr, OUT: tl.constexpr, PRECISION: tl.constexpr,
+    d_inputs: Pointer, d_weights: Pointer, inputs: Pointer, weights: Pointer, d_out: Block,
+    rows: Block, valid: Block, columns: Block, INPUTS: tl.constexpr, OUT: tl.constexpr, PRECISION: tl.constexpr,
 ) -> None:  # fmt: skip
-    columns = tl.arange(0, d_out.shape[1])
     for start in range(0, INPUTS, CHUNK):
         chunk = start + tl.arange(0, CHUNK)
         block = _load(inputs, rows, valid, chunk, INPUTS)
         _add(d_weights, chunk, chunk < INPUTS, columns, OUT, _dot(tl.trans(block), d_out, PRECISION))
         if d_inputs is not None:
-            layer = _load(weights, chunk, chunk < INPUTS, columns, OUT)
-            _store(d_inputs, rows, valid, chunk, INPUTS, _dot(d_out, tl.trans(layer), PRECISION))
+            d_block = _dot(d_out, tl.trans(_load(weights, chunk, chunk < INPUTS, columns, OUT)), PRECISION)
+            if columns.shape[0] < OUT:  # Other programs have the layer's other columns.
+                _add(d_inputs, rows, valid, chunk, INPUTS, d_block)
+            else:
+                _store(d_inputs, rows, valid, chunk, INPUTS, d_block)
 
 
 @triton.jit
-def _through_bias(d_layer: Pointer, d_out: Block, INPUTS: tl.constexpr, OUT: tl.constexpr) -> None:
-    columns = tl.arange(0, d_out.shape[1])
+def _through_bias(d_layer: Pointer, d_out: Block, columns: Block, INPUTS: tl.constexpr, OUT: tl.constexpr) -> None:
     tl.atomic_add(d_layer + INPUTS * OUT + columns, tl.sum(d_out, 0), columns < OUT, sem="relaxed")
 
 
 @triton.jit
 def _through_layer(
     d_inputs: Pointer, d_context: Pointer, d_layer: Pointer, inputs: Pointer, context: Pointer, layer: Pointer,
-    d_out: Block, rows: Block, valid: Block,
+    d_out: Block, rows: Block, valid: Block, columns: Block,
     INPUTS: tl.constexpr, CONTEXT: tl.constexpr, OUT: tl.constexpr, PRECISION: tl.constexpr,
 ) -> None:  # fmt: skip
-    _through_bias(d_layer, d_out, INPUTS + CONTEXT, OUT)
-    _through_product(d_inputs, d_layer, inputs, layer, d_out, rows, valid, INPUTS, OUT, PRECISION)
+    _through_bias(d_layer, d_out, columns, INPUTS + CONTEXT, OUT)
+    _through_product(d_inputs, d_layer, inputs, layer, d_out, rows, valid, columns, INPUTS, OUT, PRECISION)
     if context is not None:
-        past: tl.constexpr = INPUTS * OUT
-        _through_product(d_context, d_layer + past, context, layer + past, d_out, rows, valid, CONTEXT, OUT, PRECISION)
+        d_rest, rest = d_layer + INPUTS * OUT, layer + INPUTS * OUT
+        _through_product(d_context, d_rest, context, rest, d_out, rows, valid, columns, CONTEXT, OUT, PRECISION)
+
+
+@triton.jit
+def _own_columns(LANES: tl.constexpr) -> Block:
+    return tl.program_id(1) * LANES + tl.arange(0, LANES)
 
 
 @triton.jit(do_not_specialize=["count"])
@@ -144,8 +150,9 @@ def linear(
     PRECISION: tl.constexpr,
 ) -> None:  # fmt: skip
     rows, valid = _own_rows(count)
-    sums = _layer(inputs, context, layer, rows, valid, INPUTS, CONTEXT, HIDDEN, HIDDEN_LANES, PRECISION)
-    _store(out, rows, valid, tl.arange(0, HIDDEN_LANES), HIDDEN, _relu(sums) if RECTIFIED else sums)
+    columns = _own_columns(HIDDEN_LANES)
+    sums = _layer(inputs, context, layer, rows, valid, columns, INPUTS, CONTEXT, HIDDEN, PRECISION)
+    _store(out, rows, valid, columns, HIDDEN, _relu(sums) if RECTIFIED else sums)
 
 
 @triton.jit(do_not_specialize=["count"])
@@ -156,21 +163,26 @@ def linear_gradients(
     PRECISION: tl.constexpr,
 ) -> None:  # fmt: skip
     rows, valid = _own_rows(count)
-    d_sums = _load(d_out, rows, valid, tl.arange(0, HIDDEN_LANES), HIDDEN)
+    columns = _own_columns(HIDDEN_LANES)
+    d_sums = _load(d_out, rows, valid, columns, HIDDEN)
     if out is not None:
-        d_sums = tl.where(_load(out, rows, valid, tl.arange(0, HIDDEN_LANES), HIDDEN) > 0, d_sums, 0.0)
+        d_sums = tl.where(_load(out, rows, valid, columns, HIDDEN) > 0, d_sums, 0.0)
     _through_layer(
-        d_inputs, d_context, d_layer, inputs, context, layer, d_sums, rows, valid, INPUTS, CONTEXT, HIDDEN, PRECISION
-    )
+        d_inputs, d_context, d_layer, inputs, context, layer, d_sums, rows, valid, columns,
+        INPUTS, CONTEXT, HIDDEN, PRECISION,
+    )  # fmt: skip
 
 
 @triton.jit
 def _gather(
-    hidden: Block, nodes: Pointer, indices: Pointer, count: int, rows: Block, valid: Block, HIDDEN: tl.constexpr
-) -> Block:
+    hidden: Block, nodes: Pointer, indices: Pointer, count: int, rows: Block, valid: Block,
+    HIDDEN: tl.constexpr, STRIDE: tl.constexpr,
+) -> Block:  # fmt: skip
+    """Nodes may be some columns of a wider matrix, as `project` leaves them."""
     if nodes is not None:
         ends, known = _ends(indices, rows, valid, count)
-        hidden += _load(nodes, ends, known, tl.arange(0, hidden.shape[1]), HIDDEN)
+        units = tl.arange(0, hidden.shape[1])[None, :]
+        hidden += tl.load(nodes + ends[:, None] * STRIDE + units, known[:, None] & (units < HIDDEN), other=0.0)
     return hidden
 
 
@@ -183,7 +195,7 @@ def _finished(
     """Return the edges, and the factors that normalize them."""
     units, columns = tl.arange(0, hidden.shape[1]), tl.arange(0, OUT_LANES)
     out = _dot(hidden, _load(second, units, units < HIDDEN, columns, OUT), PRECISION)
-    out += _bias(second, HIDDEN, OUT, OUT_LANES)
+    out += _bias(second, columns, HIDDEN, OUT)
     if RESIDUAL:
         out += _load(edges, rows, valid, columns, OUT)
     scales = tl.rsqrt(tl.sum(out * out, 1) / OUT + EPSILON)[:, None]
@@ -211,19 +223,20 @@ def step(
     edges: Pointer, context: Pointer, earlier: Pointer, later: Pointer, sources: Pointer, targets: Pointer,
     first: Pointer, second: Pointer, count: int, earlier_count: int, later_count: int,
     INPUTS: tl.constexpr, CONTEXT: tl.constexpr, HIDDEN: tl.constexpr, HIDDEN_LANES: tl.constexpr,
-    OUT: tl.constexpr, OUT_LANES: tl.constexpr,
+    OUT: tl.constexpr, OUT_LANES: tl.constexpr, EARLIER_STRIDE: tl.constexpr, LATER_STRIDE: tl.constexpr,
     RESIDUAL: tl.constexpr, FINISH: tl.constexpr, GIVES: tl.constexpr, PRECISION: tl.constexpr,
 ) -> None:  # fmt: skip
     rows, valid = _own_rows(count)
-    hidden = _layer(edges, context, first, rows, valid, INPUTS, CONTEXT, HIDDEN, HIDDEN_LANES, PRECISION)
-    hidden = _gather(hidden, earlier, sources, earlier_count, rows, valid, HIDDEN)
-    hidden = _relu(_gather(hidden, later, targets, later_count, rows, valid, HIDDEN))
+    units, columns = tl.arange(0, HIDDEN_LANES), tl.arange(0, OUT_LANES)
+    hidden = _layer(edges, context, first, rows, valid, units, INPUTS, CONTEXT, HIDDEN, PRECISION)
+    hidden = _gather(hidden, earlier, sources, earlier_count, rows, valid, HIDDEN, EARLIER_STRIDE)
+    hidden = _relu(_gather(hidden, later, targets, later_count, rows, valid, HIDDEN, LATER_STRIDE))
     updated, _ = _finished(hidden, edges, second, rows, valid, HIDDEN, OUT, OUT_LANES, RESIDUAL, FINISH, PRECISION)
     if GIVES == SUMS:
         ends, known = _ends(targets, rows, valid, later_count)
-        _add(past, ends, known, tl.arange(0, OUT_LANES), OUT, updated)
+        _add(past, ends, known, columns, OUT, updated)
     else:
-        _store(out, rows, valid, tl.arange(0, OUT_LANES), OUT, updated)
+        _store(out, rows, valid, columns, OUT, updated)
     if GIVES == POOLS:
         _pool(future, updated, sources, earlier_count, rows, valid, OUT)
         _pool(past, updated, targets, later_count, rows, valid, OUT)
@@ -271,14 +284,14 @@ def step_gradients(
     edges: Pointer, context: Pointer, earlier: Pointer, later: Pointer, sources: Pointer, targets: Pointer,
     first: Pointer, second: Pointer, count: int, earlier_count: int, later_count: int,
     INPUTS: tl.constexpr, CONTEXT: tl.constexpr, HIDDEN: tl.constexpr, HIDDEN_LANES: tl.constexpr,
-    OUT: tl.constexpr, OUT_LANES: tl.constexpr,
+    OUT: tl.constexpr, OUT_LANES: tl.constexpr, EARLIER_STRIDE: tl.constexpr, LATER_STRIDE: tl.constexpr,
     RESIDUAL: tl.constexpr, FINISH: tl.constexpr, GIVES: tl.constexpr, PRECISION: tl.constexpr,
 ) -> None:  # fmt: skip
     rows, valid = _own_rows(count)
     units, columns = tl.arange(0, HIDDEN_LANES), tl.arange(0, OUT_LANES)
-    hidden = _layer(edges, context, first, rows, valid, INPUTS, CONTEXT, HIDDEN, HIDDEN_LANES, PRECISION)
-    hidden = _gather(hidden, earlier, sources, earlier_count, rows, valid, HIDDEN)
-    hidden = _relu(_gather(hidden, later, targets, later_count, rows, valid, HIDDEN))
+    hidden = _layer(edges, context, first, rows, valid, units, INPUTS, CONTEXT, HIDDEN, PRECISION)
+    hidden = _gather(hidden, earlier, sources, earlier_count, rows, valid, HIDDEN, EARLIER_STRIDE)
+    hidden = _relu(_gather(hidden, later, targets, later_count, rows, valid, HIDDEN, LATER_STRIDE))
     updated, scales = _finished(hidden, edges, second, rows, valid, HIDDEN, OUT, OUT_LANES, RESIDUAL, FINISH, PRECISION)
 
     if GIVES == SUMS:
@@ -295,15 +308,16 @@ def step_gradients(
     elif FINISH == RECTIFY:
         d_updated = tl.where(updated > 0, d_updated, 0.0)
 
-    _through_bias(d_second, d_updated, HIDDEN, OUT)
+    _through_bias(d_second, d_updated, columns, HIDDEN, OUT)
     _add(d_second, units, units < HIDDEN, columns, OUT, _dot(tl.trans(hidden), d_updated, PRECISION))
     d_hidden = _dot(d_updated, tl.trans(_load(second, units, units < HIDDEN, columns, OUT)), PRECISION)
     d_hidden = tl.where(hidden > 0, d_hidden, 0.0)
     _scatter(d_earlier, d_hidden, sources, earlier_count, rows, valid, HIDDEN)
     _scatter(d_later, d_hidden, targets, later_count, rows, valid, HIDDEN)
     _through_layer(
-        d_edges, d_context, d_first, edges, context, first, d_hidden, rows, valid, INPUTS, CONTEXT, HIDDEN, PRECISION
-    )
+        d_edges, d_context, d_first, edges, context, first, d_hidden, rows, valid, units,
+        INPUTS, CONTEXT, HIDDEN, PRECISION,
+    )  # fmt: skip
     if RESIDUAL and d_edges is not None:
         tl.debug_barrier()  # Other threads of this program stored these cells.
         _add(d_edges, rows, valid, columns, OUT, d_updated)

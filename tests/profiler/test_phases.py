@@ -109,7 +109,7 @@ def test_steps_that_were_only_timed_are_placed_by_cycle_or_by_time(rare, slower)
     truth = np.isin(np.arange(1000), rare).astype(np.int64)
     time = 5e7 * np.where(truth, slower, 1) * np.random.default_rng(0).lognormal(0, 0.03, 1000)
     sampled = np.where(np.arange(1000) % 317 < 64, truth, -1)
-    assert place_unsampled(time.astype(np.int64), sampled).tolist() == truth.tolist()
+    assert place_unsampled(np.arange(len(time)), time.astype(np.int64), sampled).tolist() == truth.tolist()
 
 
 def test_unsampled_stretches_follow_their_neighbours_where_step_times_overlap():
@@ -117,7 +117,7 @@ def test_unsampled_stretches_follow_their_neighbours_where_step_times_overlap():
     time = np.exp(np.random.default_rng(0).normal(np.array([17.5, 16.5])[truth], np.array([0.9, 0.3])[truth]))
     sampled = np.full(len(truth), -1)
     sampled[:52], sampled[320:328], sampled[660:668] = 0, 1, 1
-    assert (place_unsampled(time.astype(np.int64), sampled) != truth).sum() < 12
+    assert (place_unsampled(np.arange(len(time)), time.astype(np.int64), sampled) != truth).sum() < 12
 
 
 def test_an_exhausted_loader_is_neither_a_step_nor_a_phase(traces):
@@ -126,3 +126,21 @@ def test_an_exhausted_loader_is_neither_a_step_nor_a_phase(traces):
     assert list(map(len, phases(traces.write(traces.steps(epoch * 2, marked=False))))) == [24, 12]
     shutdown = [traces.mark(5, 9000, 9000), traces.event(call, 9000, 9000)]
     assert phases(traces.write(traces.steps([[call, *TRAIN]] * 5) + shutdown)) == [list(range(6))]
+
+
+def test_a_little_logging_is_no_step_but_a_save_that_no_operator_shows_is(traces):
+    events = []
+    for epoch in range(3):
+        steps = [TRAIN] * 4 + [[*TRAIN, "item"]] + [TRAIN] * 5 + [["detach"] * 4]
+        events += traces.steps(steps, start=6000 * epoch, marked=False)
+    assert list(map(len, phases(traces.write(events)))) == [30, 3]
+
+
+def test_each_call_of_another_jax_program_is_a_step(traces):
+    steps = ([["PjitFunction(train_step)", "copy"]] * 20 + [["PjitFunction(score)", "copy"]] * 4) * 3
+    assert list(map(len, phases(traces.write(traces.steps(steps, marked=False))))) == [60, 12]
+
+
+def test_a_step_that_compiles_is_named_so(traces):
+    run = profile(traces.write(traces.steps([["backend_compile"] * 30] + [TRAIN] * 5)))
+    assert run.summary.phases[0].name == "compile"

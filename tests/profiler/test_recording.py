@@ -12,6 +12,7 @@ from edgewise.errors import InputError
 from edgewise.profiler import export_steps, profile, read_trace, record
 from edgewise.profiler.phases import METHODS
 from edgewise.profiler.recording.changes import Changes
+from edgewise.profiler.recording.frameworks import Torch
 
 STORED = Path(__file__).parents[1] / "stored" / "profile-recording-1.safetensors"
 WINDOWS = STORED.with_name("profile-windows-1")
@@ -151,6 +152,7 @@ def test_a_stall_that_was_only_timed_is_charged_to_no_operator(tmp_path, monkeyp
     assert phase.unexplained_us + phase.split_us["idle"] > 0.9e6
     assert sum(phase.split_us.values()) + phase.unexplained_us == pytest.approx(phase.total_us)
     assert phase.top_host[0].per_step_us * 200 < phase.total_us - 0.9e6
+    assert summary.bottleneck.kind in ("unexplained", "idle")
 
 
 def test_stalls_that_recur_stand_for_those_that_were_only_timed(tmp_path, monkeypatch):
@@ -215,6 +217,31 @@ def test_cuda_kernels_are_recorded(tmp_path, train):
     assert summary.phases[0].top_device
 
 
+@pytest.mark.parametrize("replayed", [False, True], ids=["eager", "graph"])
+def test_a_cuda_loop_that_never_waits_for_its_results(tmp_path, monkeypatch, replayed):
+    torch = pytest.importorskip("torch")
+    if not torch.cuda.is_available():
+        pytest.skip("no GPU")
+    from edgewise.nn.hardware import Replayed
+
+    monkeypatch.setattr(f"{RECORDER}.FREE_NS", 0)
+    data = torch.ones(4096, 4096, device="cuda")
+
+    def train():
+        return (data @ data).tanh()
+
+    step = Replayed(train, data.device) if replayed else train
+    with record(tmp_path, framework="torch", overhead=1e-9) as run:
+        for _ in range(300):
+            step()
+            run.step()
+    summary = profile(tmp_path).summary
+    usual = max(summary.phases, key=lambda phase: len(phase.steps))
+    assert summary.steps == 300
+    assert usual.top_device
+    assert usual.step_us["p50"] > 500  # No GPU does these 137 billion operations faster; the host asks in 20 µs.
+
+
 def test_a_killed_run_keeps_its_finished_windows(tmp_path, keeper_bytes):
     pytest.importorskip("torch")
     script = f"""
@@ -231,6 +258,21 @@ with recorder.record({str(tmp_path)!r}, overhead=1e9) as run:
     assert result.returncode == -signal.SIGKILL
     assert profile(tmp_path).summary.steps == 52
     assert bool(list(tmp_path.glob("*.windows"))) == bool(keeper_bytes)
+
+
+def test_ctrl_c_while_a_window_is_written_loses_nothing(tmp_path, train, monkeypatch):
+    stop = Torch.stop
+
+    def interrupted(self, folder):
+        signal.raise_signal(signal.SIGINT)
+        stop(self, folder)
+
+    monkeypatch.setattr(Torch, "stop", interrupted)
+    with pytest.raises(KeyboardInterrupt):
+        train(record(tmp_path, framework="torch"), 20)
+    summary = profile(tmp_path).summary
+    assert (summary.steps >= 4, summary.coverage, summary.notes) == (True, 1, [])
+    assert not sys.modules["torch"].autograd._profiler_enabled()
 
 
 def test_ranks_keep_each_other_s_files(tmp_path, train, monkeypatch):

@@ -106,7 +106,8 @@ def account(events: Events, marks: Marks, steps: Steps) -> Ledger:
     used = [Busy(int(each), whole - int(each)) for each, whole in zip(busy, spans, strict=True)]
     if len(steps.unrecorded):
         notes.append(f"{np.diff(steps.unrecorded).sum() / 1e9:.3g} s between the records are left out.")
-    outside = max(_recorded(events.records.min(), events.records.max(), steps.unrecorded) - int(span.sum()), 0)
+    recorded = _recorded(int(events.records.min()), int(events.records.max()), steps.unrecorded)
+    outside = max(recorded - int(span.sum()), 0)
     devices = dict(zip(names, used[1:], strict=True))
     facts = Facts(marks.source, marks.inferred, marks.on_device, events.truncated, 1, outside, used[0], devices, notes)
     rows, weight = np.arange(len(marks)) + FIRST_ROW, (np.arange(shape[0]) >= FIRST_ROW).astype(np.int64)

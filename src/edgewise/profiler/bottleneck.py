@@ -65,7 +65,7 @@ def find_bottleneck(ledger: Ledger, phases: dict[str, list[float]], time: Double
     whole = max(int(ledger.span.sum()) / 1000, 1e-9)
     shares = splits.sum(axis=0) / whole
     largest = min(_leader(ledger, time, Kind.COMPUTE)[1] / whole, float(shares[Kind.COMPUTE]))
-    kind = Kind(1 + shares[1:].argmax()) if shares[1:].max() >= max(WORTH_FIXING, largest) else Kind.COMPUTE
+    kind = Kind(1 + int(shares[1:].argmax())) if shares[1:].max() >= max(WORTH_FIXING, largest) else Kind.COMPUTE
     name, share = _leader(ledger, time, kind)[0], float(shares[kind])
     text = (_OF_A_DEVICE if ledger.facts.devices else _OF_THE_HOST)[kind].format(share)
     if len(phases) > 1 and splits[:, kind].max() > 0.5 * splits[:, kind].sum():
@@ -76,6 +76,9 @@ def find_bottleneck(ledger: Ledger, phases: dict[str, list[float]], time: Double
         text, share = f"{text}, led by {shorten(name, 60)} with {largest:.0%}; without that operator", largest
     else:
         text += f", led by {shorten(name, 60)}; without it"
+    if (unexplained := 1 - float(shares.sum())) > max(share, WORTH_FIXING):
+        text = f"in steps whose operators were not sampled: {unexplained:.0%} of the run is unexplained; without that"
+        return _concluded(ledger, "unexplained", None, unexplained, text)
     outside, run = ledger.own[[FIRST_ROW + OUTSIDE]].toarray()[0] / 1000, whole + ledger.facts.outside / 1000
     if min(outside.max(initial=0), ledger.facts.outside / 1000) > DOMINANT * run:
         name, share = ledger.operators[outside.argmax()].name, min(outside.max() / run, 1 - whole / run)

@@ -46,7 +46,7 @@ def _changes(ours: dict[str, float], theirs: dict[str, float]) -> list[Change]:
 
 def compare(run: Profile, against: Profile, *, top: int = 10) -> Comparison:
     """Explain the change from `against` to `run` by the kind of work, and the operator, that moved most with it."""
-    split, phases = map(_changes, _mean_steps(run), _mean_steps(against))
+    split, phases = map(_changes, _mean_steps(run), _mean_steps(against), strict=True)
     step = Change("step", *(each.summary.total_us / each.summary.steps for each in (run, against)))
     operators: dict[Operator, Change] = {
         operator: Change(operator.name, run.per_step_us.get(operator, 0.0), against.per_step_us.get(operator, 0.0))

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from enum import IntEnum
 from functools import cached_property
 from pathlib import Path
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -13,8 +13,8 @@ from numpy.typing import ArrayLike, NDArray
 from edgewise.arrays import Flags, Indices
 from edgewise.errors import InputError
 
-Codes: TypeAlias = NDArray[np.int32]
-Bytes: TypeAlias = NDArray[np.uint8]
+type Codes = NDArray[np.int32]
+type Bytes = NDArray[np.uint8]
 ABSENT = -(1 << 63)
 """The value of an argument that an event lacks."""
 MOST_EVENTS = 100_000_000
@@ -159,7 +159,7 @@ class Builder:
     def _pairs(self, key: str) -> Indices:
         return np.frombuffer(self._arguments[key], np.int64).reshape(-1, 2)
 
-    def extend(self, later: "Builder") -> None:
+    def extend(self, later: Builder) -> None:
         """Append the next record of the same process."""
         for key in later._arguments:
             self.annotate(key, later._pairs(key)[:, 0] + len(self), later._pairs(key)[:, 1])

@@ -26,7 +26,7 @@ class Busy(msgspec.Struct, frozen=True):
     busy: int = 0
     idle: int = 0
 
-    def __add__(self, other: "Busy") -> "Busy":
+    def __add__(self, other: Busy) -> Busy:
         return Busy(self.busy + other.busy, self.idle + other.idle)
 
 
@@ -86,7 +86,7 @@ class Ledger:
         names[self.row[sampled]] = self.name[sampled]
         return names
 
-    def folded(self, target: Indices) -> "Ledger":
+    def folded(self, target: Indices) -> Ledger:
         """Add each row into a target row, or drop it if that is negative."""
         rows = np.flatnonzero(target >= 0)
         shape, where = (target.max() + 1, len(target)), (target[rows].astype(np.int32), rows.astype(np.int32))
@@ -94,7 +94,7 @@ class Ledger:
         sums = {name: adding @ getattr(self, name) for name in ("weight", "split", "calls", "own")}
         return replace(self, row=np.where(self.row == UNSAMPLED, UNSAMPLED, target[self.row]), **sums)
 
-    def steps(self, kept: Indices) -> "Ledger":
+    def steps(self, kept: Indices) -> Ledger:
         return replace(self, **{name: getattr(self, name)[kept] for name in _PER_STEP})
 
     def save(self, path: Path) -> None:
@@ -104,7 +104,7 @@ class Ledger:
         RECORDING.save(path, arrays, _Stored(self.facts, self.operators, self.names))
 
     @classmethod
-    def load(cls, path: Path) -> "Ledger":
+    def load(cls, path: Path) -> Ledger:
         arrays, stored = RECORDING.load(path)
         try:
             shape = len(arrays["weight"]), len(stored.operators)

@@ -64,7 +64,11 @@ _ERRATIC = re.compile(
     r"|^Executor(State|Done|Propagate)|^TFE_|WaitReady|^ValidateInputType|^KernelAndDevice|^InstantiatedCaptured"
     r"|^Iterator::|^Prefetch(Produce|Consume)|^ParallelMap"
 )
-_DISPATCH = re.compile(r"Eager|PjitFunction|FunctionRun|SessionRun|SequentialExecutor|TorchDynamo Cache")
+_DISPATCH = re.compile(
+    r"Eager|PjitFunction|FunctionRun|SessionRun|SequentialExecutor|TorchDynamo Cache"
+    # JAX waits for a result in order to read it, and XLA's control flow for the operators of its body.
+    r"|np\.asarray\(jax|ArrayImpl\.|while$|(while|call|cond|conditional)\.\d"
+)
 _SHAPES = re.compile(r"<.*|\d+(x\d+)+")
 _DIGITS = re.compile(r"\d+")
 

@@ -25,7 +25,7 @@ class _Rows(NamedTuple):
     values: np.ndarray
 
     @classmethod
-    def of(cls, matrix: csr_array) -> "_Rows":
+    def of(cls, matrix: csr_array) -> _Rows:
         return cls(matrix.indptr.astype(np.int32), matrix.indices.astype(np.int32, copy=False), matrix.data)
 
 

@@ -16,8 +16,9 @@ from edgewise.profiler.operators import family, is_erratic
 
 MOST_ANCHORS, MOST_LANES, FEWEST_EVENTS = 96, 3, 5
 _ONCE_A_STEP = re.compile(r"enumerate\(DataLoader\)|Optimizer\.step#|IteratorGetNext")
-_LOADER = re.compile(r"enumerate\(DataLoader\)|aten::(empty|random_|item)$")
-"""A PyTorch loader's own call, and how a new one draws its seed."""
+_LOADER = re.compile(r"enumerate\(DataLoader\)|aten::(empty|random_|item|randperm|resolve_conj|resolve_neg)$")
+"""A PyTorch loader's own call, and how a new one draws its seed and shuffles."""
+_SEED, _PROGRAM = re.compile(r"aten::random_$"), re.compile(r"PjitFunction\(")
 
 
 class Repetition(NamedTuple):
@@ -81,33 +82,64 @@ def _best_trial(sequence: _Sequence, fewest: int) -> _Trial | None:
     return max((t for t in trials if t.score > 0.5), key=lambda trial: (trial.score, len(trial.cuts)), default=None)
 
 
+def _matching(pattern: re.Pattern[str], events: Events, rows: Codes | slice) -> Flags:
+    return np.array([pattern.match(text) is not None for text in events.texts])[events.name[rows]]
+
+
+def _tails(sequence: _Sequence, cuts: Indices) -> tuple[Indices, Indices, Indices]:
+    """Find pieces that repeat the one before and then go on: where they begin, where that ends, and where they do."""
+    lengths = np.diff(cuts, append=len(sequence.symbols))
+    usual, earlier = np.append(lengths[1], lengths[:-1]), np.append(cuts[1], cuts[:-1])
+    longer = (lengths > usual) & (sequence.content(cuts, usual) == sequence.content(earlier, usual))
+    return cuts[longer], (cuts + usual)[longer], (cuts + lengths)[longer]
+
+
+def _other_programs(sequence: _Sequence, cuts: Indices, is_program: Flags) -> Indices:
+    """A stretch of calls to another compiled program, such as an evaluation's, has no anchor. Each is a step."""
+    symbols, found = sequence.symbols, [cuts]
+    for first, rest, stop in zip(*_tails(sequence, cuts), strict=True):
+        calls = rest + np.flatnonzero(symbols[rest:stop] == symbols[rest])
+        if is_program[rest] and len(calls) > 1 and symbols[rest] not in symbols[first:rest]:
+            found.append(calls)
+    return np.sort(np.concatenate(found))
+
+
+def _loader_setups(cuts: Indices, is_seed: Flags, working: Flags) -> Indices:
+    """Where a loader is set up just before a cut. It first makes a tensor for its seed."""
+    setups, worked = np.flatnonzero(is_seed[1 : cuts[-1]]), np.append(0, working.cumsum())
+    return setups[(setups > cuts[0]) & (worked[setups] == worked[cuts[np.searchsorted(cuts, setups)]])]
+
+
+def _with_tails(sequence: _Sequence, cuts: Indices, start: Indices, end: Indices) -> tuple[Indices, int]:
+    """Give what follows an ordinary step a step of its own if it usually lasts. Also return where the last ends."""
+    first, rest, stop = _tails(sequence, cuts)
+    # A tail lasts until the usual gap before the next step, since the time to save a model is in no operator.
+    inner, gap = stop < len(start), int(np.median(start[cuts[1:]] - end[cuts[1:] - 1]))
+    until = np.maximum(end[stop - 1], start[stop.clip(max=len(start) - 1)] - gap)
+    lasting = 2 * (until - start[rest]) >= end[rest - 1] - start[first] + gap
+    kind = np.unique(sequence.content(rest, stop - rest), return_inverse=True)[1]
+    is_step = (2 * np.bincount(kind, inner & lasting) >= np.bincount(kind, inner).clip(1))[kind]
+    return np.union1d(cuts, rest[is_step]), int(rest[~inner & ~is_step].min(initial=len(start)))
+
+
 def _pieces(sequence: _Sequence, cuts: Indices, events: Events, rows: Codes) -> tuple[Indices, Indices]:
-    """Move the cuts back to where steps begin, and give what follows an ordinary step a step of its own."""
-
-    def start(places: Indices) -> Indices:
-        return events.start[rows[places]]
-
-    symbols = sequence.symbols
+    """Move the cuts back to where steps begin, and add those that the anchor does not show."""
+    symbols, start, end = sequence.symbols, events.start[rows], events.end(rows)
     for _ in range(min(cuts[0], np.diff(cuts).min() - 1)):
         if (symbols[cuts[1:] - 1] == symbols[cuts[0] - 1]).mean() < 0.5:
             break
         cuts = cuts - 1
-    lengths = np.diff(cuts, append=len(symbols))
-    usual, earlier = np.append(lengths[1], lengths[:-1]), np.append(cuts[1], cuts[:-1])
-    longer = (lengths > usual) & (sequence.content(cuts, usual) == sequence.content(earlier, usual))
-    rest, stop = (cuts + usual)[longer], (cuts + lengths)[longer]
-    lasting = 2 * (events.end(rows[stop - 1]) - start(rest)) >= events.end(rows[rest - 1]) - start(cuts[longer])
-    contents = sequence.content(rest, stop - rest)
-    is_step = lasting & ((stop < len(symbols)) | np.isin(contents, contents[:-1]))
-    finish = rest[-1] if longer[-1] and not is_step[-1] else len(symbols)
-    if len(cuts) > 2 and 4 * lengths[-1] <= usual[-1]:  # As when a loader is asked once more, and has nothing left.
-        cuts, finish = cuts[:-1], cuts[-1]
-    cuts = np.union1d(cuts, rest[is_step])
-    working = np.array([not _LOADER.match(text) for text in events.texts])[events.name[rows[:finish]]]
-    if 2 * (works := np.logical_or.reduceat(working, cuts)).sum() > len(cuts):
+    working = ~_matching(_LOADER, events, rows)
+    cuts = np.union1d(cuts, _loader_setups(cuts, _matching(_SEED, events, rows), working))
+    cuts, finish = _with_tails(sequence, cuts, start, end)
+    contents = sequence.content(cuts, np.diff(cuts, append=len(rows)))
+    if len(cuts) > 2 and 4 * (len(rows) - cuts[-1]) <= cuts[-1] - cuts[-2] and contents[-1] not in contents[:-1]:
+        cuts, finish = cuts[:-1], cuts[-1]  # The trace ends within a step.
+    if 2 * (works := np.logical_or.reduceat(working[:finish], cuts)).sum() > len(cuts):
         # Between epochs, a loader is asked once more and the next is set up. That opens the next step.
+        finish = np.append(cuts, finish)[np.flatnonzero(works)[-1] + 1]
         cuts = np.append(cuts[0], cuts[1:][works[:-1]])[: works.sum()]
-    return start(cuts), np.append(start(cuts[1:]), events.end(rows[[finish - 1]]))
+    return start[cuts], np.append(start[cuts[1:]], end[finish - 1])
 
 
 def _outermost(events: Events, in_lane: Flags) -> Codes:
@@ -127,16 +159,25 @@ def _in_lane(events: Events, in_lane: Flags) -> Repetition | None:
         text = family(events.texts[name], on_device=on_device, unique=counts[name] == 1)
         symbol[name] = codes.setdefault(text, len(codes))
         fewest = max(fewest, counts[name] if _ONCE_A_STEP.match(text) else 0)
-    sequence = _Sequence(symbol[events.name[rows]], np.add(events.duration[rows], 1, dtype=np.float64))
-    if (trial := _best_trial(sequence, fewest)) is None:
+    symbols, durations = symbol[events.name[rows]], np.add(events.duration[rows], 1, dtype=np.float64)
+    is_program = _matching(_PROGRAM, events, rows) | (events.role[rows] == Role.MODULE)
+    sequence, programs = _Sequence(symbols, durations), np.flatnonzero(is_program)
+    # Between its calls of programs, a thread only copies and waits.
+    if len(programs) and (trial := _best_trial(_Sequence(symbols[programs], durations[programs]), 0)):
+        cuts = _other_programs(sequence, programs[trial.cuts], is_program)
+    elif trial := _best_trial(sequence, fewest):
+        cuts = trial.cuts
+    else:
         return None
-    return Repetition(*_pieces(sequence, trial.cuts, events, rows), rows[0], trial.score)
+    return Repetition(*_pieces(sequence, cuts, events, rows), rows[0], trial.score)
 
 
 def infer_steps(events: Events) -> Repetition | None:
-    """Compiled programs are tried first, then the host's busiest threads, and then the devices' streams."""
+    """Try compiled programs, the threads that call them, the host's busiest threads, and then the devices' streams."""
     steady = ~np.array([is_erratic(text) for text in events.texts])[events.name]
-    sides = (events.role == Role.HOST) & steady, events.on_device
+    on_host, calling = (events.role == Role.HOST) & steady, np.zeros(len(events.lanes), np.bool_)
+    calling[events.lane[_matching(_PROGRAM, events, slice(None))]] = True
+    sides = on_host & calling[events.lane], on_host, events.on_device
     for wanted, fewest in ((events.role == Role.MODULE, 2), *((side, FEWEST_EVENTS) for side in sides)):
         sizes = np.bincount(events.lane[wanted], minlength=1)
         lanes = [lane for lane in np.argsort(-sizes)[:MOST_LANES] if sizes[lane] >= max(fewest, sizes.max() / 20)]

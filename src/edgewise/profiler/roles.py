@@ -21,7 +21,8 @@ _DEVICE = re.compile(
 )
 _SUMMARIES = re.compile(r"^(Overlap Analysis|/host:metadata)|/device:CUSTOM:(?!\d)")
 _HOST_CATEGORIES = {"cpu_op", "operator", "user_annotation", "runtime"}
-_OURS = "PjitFunction(jit(edgewise_step"
+_SCAFFOLDING = (END, POOL, "ThunkExecutor::", "PjitFunction(jit(edgewise_step")
+"""How XLA's marks around its operators begin, and the recorder's own program."""
 _STEPS, _MODULES = re.compile(r"Steps?"), re.compile(r"XLA Modules")
 _DERIVED = re.compile(
     r".*(Name Scope|Launch Stats|Source code|TraceMe|Async XLA Ops|Offload Ops|Sync Flag|Syncs|Steps?|Modules"
@@ -92,7 +93,7 @@ def find_roles(events: Builder) -> Bytes:
             role[category == code] = Role.HOST
         elif text == "python_function":
             frames |= category == code
-    role[np.array([text.startswith((END, POOL, _OURS)) for text in events.texts])[name]] = Role.DERIVED
+    role[np.array([text.startswith(_SCAFFOLDING) for text in events.texts])[name]] = Role.DERIVED
     # Python frames wrap the operators and would take their time. Alone, they are the operators.
     role[frames] = Role.DERIVED if (role[~frames] != Role.DERIVED).any() else Role.HOST
     # A loader that is written in Python shows in no other way.

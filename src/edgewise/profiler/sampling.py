@@ -10,7 +10,7 @@ LONGEST_PERIOD, EVIDENCE = 1024, 4096
 EXCEPTIONAL = 10
 """A step that takes so many times as long as is usual for its kind, as one that compiles does, is kept apart."""
 LEAST_RECURRING, ALIKE = 2, 2
-"""Once this many were sampled, they stand for others that take up to this many times as long."""
+"""Once this many were sampled, or one of a rhythm, they stand for others that take up to so many times as long."""
 EDGE = 8
 """So many steps on each side of a window's end show how much recording slows them."""
 
@@ -67,14 +67,14 @@ def _likeliest(score: Doubles, following: Doubles, path: Indices) -> None:
                 path[step], best = phase, value
 
 
-def place_unsampled(time: Indices, phase: Indices) -> Indices:
+def place_unsampled(steps: Indices, time: Indices, phase: Indices) -> Indices:
     """Give each step without a phase, -1, the likeliest for its time and its neighbours or place in the run's cycle."""
     known, log_time = phase >= 0, np.log(time.clip(1))
     labels, numbers = np.unique(phase[known], return_inverse=True)
     if known.all() or len(labels) == 1:
         return np.where(known, phase, labels[0])
     log_time[~known] += _slowing(log_time, known)
-    cycle, following = _habits(np.flatnonzero(known), numbers)
+    cycle, following = _habits(steps[known], numbers)
     score, path = np.empty((len(time), len(labels))), np.zeros(len(time), np.int64)
     for column, label in enumerate(labels):
         times = log_time[phase == label]
@@ -82,10 +82,19 @@ def place_unsampled(time: Indices, phase: Indices) -> Indices:
         spread = max(1.5 * np.median(np.abs(times - centre)), 0.1)
         # Student's t with four degrees of freedom, since step times have long tails.
         fit = -2.5 * np.log1p(((log_time - centre) / spread) ** 2 / 4)
-        score[:, column] = np.resize(np.log(cycle[:, column] / spread), len(time)) + fit
+        score[:, column] = np.log(cycle[:, column] / spread)[steps % len(cycle)] + fit
         score[known & (phase != label), column] = -np.inf
     _likeliest(score, np.log(following), path)
     return labels[path]
+
+
+def _in_rhythm(sampled: Indices, others: Indices) -> bool:
+    """Whether most of the steps are evenly spaced, and the sampled one with them."""
+    gaps: Indices = np.diff(np.union1d(sampled, others))
+    if len(gaps) < 2:
+        return False
+    period = np.bincount(gaps).argmax()
+    return bool(period > 1 and ((others - sampled[0]) % period == 0).mean() > 0.5)
 
 
 def fair_weights(ledger: Ledger, phase: Indices) -> tuple[Doubles, Indices]:
@@ -109,7 +118,8 @@ def fair_weights(ledger: Ledger, phase: Indices) -> tuple[Doubles, Indices]:
         if not (known & ~odd).any():
             continue
         late = odd & (np.arange(len(steps)) >= EDGE)
-        alike = unseen & (span <= ALIKE * span[late].max(initial=0)) & (late.sum() >= LEAST_RECURRING)
+        alike = unseen & (span <= ALIKE * span[late].max(initial=0))
+        alike &= late.sum() >= LEAST_RECURRING or _in_rhythm(steps[late], steps[alike])
         unexplained[steps[unseen & ~alike]] = span[unseen & ~alike] - usual
         weights[rows[odd]] = span[known & ~odd].sum() / max((span - unexplained[steps])[~odd & ~alike].sum(), 1)
         weights[rows[late]] *= 1 + span[alike].sum() / max(span[late].sum(), 1)

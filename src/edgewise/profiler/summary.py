@@ -20,6 +20,7 @@ _TRAINING = re.compile(
     r"Backward\d|autograd::engine|Optimizer\.step|Backprop|Grad(V\d)?$|ResourceApply|[(_]train_?step"
 )
 _SAVING = re.compile(r"(?<![a-z])(save|checkpoint|ckpt)(?![a-z])|^SaveV2", re.IGNORECASE)
+_COMPILING = re.compile(r"backend_compile")
 _COPYING_OUT = re.compile(r"^(aten::)?detach$|DtoH|D2H")
 
 
@@ -39,7 +40,7 @@ class DeviceTime(msgspec.Struct):
     idle_us: float
 
     @classmethod
-    def of(cls, time: Busy) -> "DeviceTime":
+    def of(cls, time: Busy) -> DeviceTime:
         return cls(time.busy / 1000, time.idle / 1000)
 
 
@@ -101,9 +102,9 @@ def _ranked(ledger: Ledger, row: int, on_device: bool, top: int, steps: float = 
 
 def _names(operators: list[Operator], own: Indices, split: Doubles, steps: Indices, given: list[str]) -> list[str]:
     """Where none is given, guess from times by operator and kind. Only beside training can one be told to evaluate."""
-    training, saving, copying = (
+    training, saving, copying, compiling = (
         np.array([pattern.search(each.name) is not None for each in operators], np.bool_)
-        for pattern in (_TRAINING, _SAVING, _COPYING_OUT)
+        for pattern in (_TRAINING, _SAVING, _COPYING_OUT, _COMPILING)
     )
     used, names = own > 0, []
     trains = np.asarray(used[:, training].any(axis=1))
@@ -111,8 +112,10 @@ def _names(operators: list[Operator], own: Indices, split: Doubles, steps: Indic
     for index, times in enumerate(own):
         # A single step that only sets up shares many small operators with training, and little of its time.
         evidence = used[index] if steps[index] > 1 else times
-        only_copies = used[index, copying].any() and split[index, Kind.COMPUTE] < 0.1 * split[index].sum()
-        if times[saving].sum() > 0.25 * times.sum() or (trains.any() and not trains[index] and only_copies):
+        only_copies = split[index, Kind.COMPUTE] < min(0.1 * split[index].sum(), 10 * times[copying].sum())
+        if times[compiling].sum() > 0.25 * split[index].sum():
+            names.append("compile")
+        elif times[saving].sum() > 0.25 * times.sum() or (trains.any() and not trains[index] and only_copies):
             names.append("checkpoint")
         elif trains[index] or 2 * evidence[trained].sum() > evidence.sum():
             names.append("train" if trains[index] else "evaluate")
@@ -131,7 +134,7 @@ def _phases_of_steps(ledger: Ledger, labels: Indices) -> tuple[Indices, Indices]
     of_row, of_step = np.where(names > 0, names, labels + len(ledger.names)), ledger.name.copy()
     known = np.where(ledger.row == UNSAMPLED, -1, of_row[(ledger.row - FIRST_ROW).clip(0)])[unnamed]
     if (known >= 0).any():
-        of_step[unnamed] = place_unsampled(ledger.time[unnamed], known)
+        of_step[unnamed] = place_unsampled(np.flatnonzero(unnamed), ledger.time[unnamed], known)
     numbers = np.full(len(ledger.names) + len(labels), -1)
     numbers[of_step] = in_order(of_step)
     return numbers[of_step], numbers[of_row]

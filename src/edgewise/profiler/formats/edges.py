@@ -40,7 +40,7 @@ class Edges:
         """Set the durations. An event that never ends lasts to the end of the trace, as trace viewers draw it."""
         if not self._columns["row"]:
             return
-        lane, time, row = map(np.frombuffer, self._columns.values(), _COLUMNS.values())
+        lane, time, row = map(np.frombuffer, self._columns.values(), _COLUMNS.values(), strict=True)
         duration, begins = events.column("duration"), int((row >= 0).sum())
         last = (events.column("start") + duration).max(initial=time.max())
         pairs = _pair(np.argsort(time, kind="stable"), lane, time, row, last, np.full(lanes, -1), duration)

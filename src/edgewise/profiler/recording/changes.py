@@ -3,14 +3,13 @@
 import math
 from collections import Counter
 from statistics import median
-from typing import TypeAlias
 
 BLOCK, SHIFT, QUIET = 16, 1.5, 256
 """Step times have shifted when the median of a block of steps moves by this factor. Where nothing shows a change, a
 window still comes after `QUIET` steps without one, or after as many as went before them if those are more."""
 ODD = 3
 """Steps that are this many times slower or faster than their neighbours are a kind, as if they had a name."""
-Kind: TypeAlias = str | tuple[int]
+type Kind = str | tuple[int]
 
 
 class Changes:

@@ -3,12 +3,14 @@
 import os
 import sys
 from collections.abc import Iterable
-from contextlib import AbstractContextManager
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import AbstractContextManager, suppress
 from pathlib import Path
+from time import perf_counter_ns
 from typing import Any, Protocol
 
 from edgewise.errors import InputError
-from edgewise.profiler.recording.stopwatch import Wait
+from edgewise.profiler.recording.stopwatch import DeviceClock, Pending
 
 
 class Framework(Protocol):
@@ -22,8 +24,8 @@ class Framework(Protocol):
 
     def mark(self, name: str) -> AbstractContextManager[Any]: ...
 
-    def backlog(self) -> Wait | None:
-        """What waits for all the work that has been asked for, unless that is done."""
+    def backlog(self) -> Pending | None:
+        """When all the work that has been asked for will be done, unless it is."""
 
     def settle(self) -> None:
         """Wait for the device, so that its backlog counts for the window's last step and not for the recorder."""
@@ -42,6 +44,15 @@ class Torch:
 
         self._torch = torch
         self._device = next((name for name in ("cuda", "xpu") if getattr(torch, name).is_available()), None)
+        self._profile: Any = None
+        self._clocks: dict[int, DeviceClock] = {}
+        if hasattr(os, "register_at_fork"):
+            os.register_at_fork(after_in_child=self._forked)
+
+    def _forked(self) -> None:
+        """A loader's worker inherits the open window, and would add to it for as long as it lives."""
+        if self._profile is not None:
+            self._torch.autograd._enable_record_function(False)
 
     def place(self) -> tuple[int, int]:
         group = self._torch.distributed
@@ -55,18 +66,35 @@ class Torch:
     def mark(self, name: str) -> AbstractContextManager[Any]:
         return self._torch.autograd.profiler.record_function(name)
 
-    def backlog(self) -> None:
-        """A device's queue holds a thousand launches or so, which keeps the host within a few steps of it."""
+    def _gpus(self) -> Any:
+        """None until the run uses one, since any call would claim memory on the first."""
+        gpus = self._device and getattr(self._torch, self._device)
+        return gpus if gpus and gpus.is_initialized() else None
+
+    def backlog(self) -> Pending | None:
+        if (gpus := self._gpus()) is None:
+            return None
+        (event := gpus.Event(enable_timing=True)).record()
+        return self._clocks.setdefault(gpus.current_device(), DeviceClock()).moment(event)
 
     def settle(self) -> None:
-        if self._device is not None:
-            getattr(self._torch, self._device).synchronize()
+        if (gpus := self._gpus()) is not None:
+            gpus.synchronize()
 
     def stop(self, folder: Path) -> None:
-        self._profile.__exit__(None, None, None)
+        profile, self._profile = self._profile, None
+        profile.__exit__(None, None, None)
         folder.mkdir(parents=True)
-        self._profile.export_chrome_trace(str(folder / "window.json"))
-        del self._profile
+        try:
+            profile.export_chrome_trace(str(folder / "window.json"))
+        except RuntimeError as error:  # How it reports a full disk.
+            raise OSError(error) from error
+
+
+def _when_ready(array: Any) -> int:
+    with suppress(RuntimeError):  # A computation that fails is reported where the run asks for its result.
+        array.block_until_ready()
+    return perf_counter_ns()
 
 
 class Jax:
@@ -79,12 +107,17 @@ class Jax:
             return jax.numpy.zeros(1)
 
         # This also starts the backend, without which a device has no tracer.
-        self._last_in_line = jax.jit(edgewise_step).lower().compile()
+        self._program = jax.jit(edgewise_step).lower().compile()
         self._jax, self._options = jax, jax.profiler.ProfileOptions()
         self._options.python_tracer_level, self._options.enable_hlo_proto = 0, False
+        self._waiter = ThreadPoolExecutor(1, "edgewise-stopwatch")
 
     def place(self) -> tuple[int, int]:
         return self._jax.process_index(), self._jax.process_count()
+
+    def _last_in_line(self) -> Any:
+        with self._jax.disable_jit(False):
+            return self._program()
 
     def start(self) -> None:
         # jax.profiler.stop_trace wraps this, and spends two thirds of its time on a JSON copy.
@@ -95,10 +128,10 @@ class Jax:
     def mark(self, name: str) -> AbstractContextManager[Any]:
         return self._jax.profiler.TraceAnnotation(name)
 
-    def backlog(self) -> Wait | None:
+    def backlog(self) -> Pending | None:
         """A device runs programs in order. The step's own results will not do, since the next may take them over."""
         last = self._last_in_line()
-        return None if last.is_ready() else last.block_until_ready
+        return None if last.is_ready() else self._waiter.submit(_when_ready, last)
 
     def settle(self) -> None:
         self._jax.block_until_ready([self._last_in_line(), *self._jax.live_arrays()])

@@ -1,9 +1,12 @@
 """The part of recording that runs in the user's process: it times every step, and samples operators in windows."""
 
 import os
+import signal
 import sys
+import threading
 import warnings
-from contextlib import ExitStack, suppress
+from collections.abc import Iterator
+from contextlib import ExitStack, closing, contextmanager, nullcontext, suppress
 from pathlib import Path
 from time import perf_counter_ns
 from typing import Self
@@ -22,6 +25,21 @@ FIRST_STEPS, FREE_NS = 50, 200 * 10**6
 """Every step's operators are recorded until there are this many steps, and they have cost this much."""
 KEEPER_NS = 400 * 10**6
 """What starting the keeper costs a run that uses every core."""
+
+
+@contextmanager
+def _uninterrupted() -> Iterator[None]:
+    """Hold back Ctrl-C and a handled SIGTERM, which would lose a window or leave the framework's profiler on."""
+    is_main, held = threading.current_thread() is threading.main_thread(), list[int]()
+    numbers = [number for number in (signal.SIGINT, signal.SIGTERM) if is_main and callable(signal.getsignal(number))]
+    handlers = {number: signal.signal(number, lambda caught, _: held.append(caught)) for number in numbers}
+    try:
+        yield
+    finally:
+        for number, handler in handlers.items():
+            signal.signal(number, handler)
+        for caught in held:
+            signal.raise_signal(caught)
 
 
 class Recorder:
@@ -67,25 +85,29 @@ class Recorder:
         if not isinstance(name, str | None):
             raise InputError(f"a step's name must be text, such as 'train', but is {name!r}")
         full = self._window is not None and (self.steps >= self._last_step or sum(self._sampled) > WINDOW_NS)
-        self._end_step(self._admitted(name or ""), settle=full)
         if full:
-            self._close_window()
-        self._begin_step()
+            self._settle()
+        with _uninterrupted() if full else nullcontext():
+            self._end_step(self._admitted(name or ""), wait=full)
+            if full:
+                self._close_window()
+            self._begin_step()
 
     def stop(self) -> None:
         """What ran since the last `step()` is a step too, if it took at least half as long as a mean one."""
         if not self._running:
             return
         self._running = False
-        try:
-            self._collect(wait=True)
-            if 2 * self._stopwatch.running_ns() * self.steps >= self._elapsed:
-                self._end_step("", settle=True)
-            self._mark.close()
-            self._close_window()
-        finally:
-            self._stopwatch.close()
-            self._journal.close()
+        with closing(self._journal):
+            try:
+                self._collect(wait=True)
+                if 2 * self._stopwatch.running_ns() * self.steps >= self._elapsed:
+                    self._settle()
+                    self._end_step("", wait=True)
+            finally:
+                with _uninterrupted():
+                    self._mark.close()
+                    self._close_window()
         if self._journal.failure:
             warnings.warn(f"the recording in {self.folder} is incomplete: {self._journal.failure}", stacklevel=2)
         else:
@@ -128,19 +150,19 @@ class Recorder:
 
     def _begin_step(self) -> None:
         wanted, self._changed = self._changed or self._changes.expects(self.steps), False
-        if self._window is None and (wanted or self._affordable()) and self._journal.has_room():
+        opens = self._window is None and (wanted or self._affordable()) and self._journal.has_room()
+        if opens:
             self._collect(wait=True)
-            self._open_window()
-        if self._window is not None:
-            for framework in self._frameworks.values():
+        with _uninterrupted() if opens else nullcontext():
+            if opens:
+                self._open_window()
+            for framework in self._frameworks.values() if self._window else ():
                 self._mark.enter_context(framework.mark(f"ProfilerStep#{self.steps}"))
-        self._stopwatch.begin()
+            self._stopwatch.begin()
 
-    def _end_step(self, name: str, *, settle: bool) -> None:
-        if settle:
-            self._settle()
+    def _end_step(self, name: str, *, wait: bool) -> None:
         self._stopwatch.end(name, next(filter(None, (each.backlog() for each in self._frameworks.values())), None))
-        self._collect(wait=settle)
+        self._collect(wait=wait)
         self._mark.close()
         self.steps += 1
 
@@ -157,15 +179,16 @@ class Recorder:
     def _close_window(self) -> None:
         began, window, self._window = perf_counter_ns(), self._window, None
         start_keeper = self._running and self._journal.needs_keeper()
-        self._journal.write(self._timed, self._sampled, self._names, start_keeper=start_keeper)
+        timed, sampled, names = self._timed, self._sampled, self._names
+        self._timed, self._sampled, self._names = [], [], []
+        self._journal.write(timed, sampled, names, start_keeper=start_keeper)
         if window is not None:
             for name, framework in self._frameworks.items():
                 with suppress(OSError):  # The profile will report the window as lost.
                     framework.stop(window / name)
-            fitting = WINDOW_BYTES * len(self._sampled) // max(self._journal.weigh(window), 1)
+            fitting = WINDOW_BYTES * len(sampled) // max(self._journal.weigh(window), 1)
             self._size = min(max(fitting, 1), WINDOW_STEPS)
-        self.sampled_steps += len(self._sampled)
-        self._timed, self._sampled, self._names = [], [], []
+        self.sampled_steps += len(sampled)
         unseen = max(each.unseen_cost for each in self._frameworks.values())
         self._cost += (1 + unseen) * (perf_counter_ns() - began) + KEEPER_NS * start_keeper
 

@@ -154,8 +154,8 @@ class Totals:
         time, row = (np.array(np.frombuffer(column, np.int64)) for column in (self._times, self._rows))
         row[list(self._exceptions)] = len(self._ledger.weight) + np.arange(len(self._exceptions))
         whole = stacked([self._ledger, *self._exceptions.values()])
-        steps = {"number": np.arange(len(time)), "start": time.cumsum() - time, "time": time, "span": time, "row": row}
-        named = replace(whole, names=list(self._codes), name=np.array(self._names, np.int64), **steps)
+        timed = replace(whole, number=np.arange(len(time)), start=time.cumsum() - time, time=time, span=time, row=row)
+        named = replace(timed, names=list(self._codes), name=np.array(self._names, np.int64))
         return replace(named, facts=msgspec.structs.replace(whole.facts, notes=notes))
 
 

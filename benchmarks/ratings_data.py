@@ -14,10 +14,10 @@ class Triples(NamedTuple):
     items: np.ndarray
     ratings: np.ndarray
 
-    def take(self, rows: np.ndarray | slice) -> "Triples":
+    def take(self, rows: np.ndarray | slice) -> Triples:
         return Triples(*(column[rows] for column in self))
 
-    def split(self, seed: int = 0) -> tuple["Triples", "Triples"]:
+    def split(self, seed: int = 0) -> tuple[Triples, Triples]:
         """Return the training set and the test set, which is the first tenth of a permutation."""
         order = np.random.default_rng(seed).permutation(len(self.ratings))
         return self.take(order[len(order) // 10 :]), self.take(order[: len(order) // 10])

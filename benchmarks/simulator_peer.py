@@ -16,7 +16,7 @@ from edgewise.simulator import Pipeline
 from edgewise.simulator.sources import DRIFT_FRAMES, DRIFT_PERIODS
 from edgewise.simulator.times import table_of
 
-Process = Generator[simpy.Event, Any, None]
+Process = Generator[simpy.Event, Any]
 
 
 class Outcome(NamedTuple):
@@ -37,7 +37,7 @@ class Frame:
 
 
 class Station:
-    def __init__(self, model: "Model", name: str) -> None:
+    def __init__(self, model: Model, name: str) -> None:
         self.model, self.name, self.stage = model, name, model.pipeline.stages[name]
         self.times, self.transfers = (table_of(time).tolist() for time in (self.stage.ms, self.stage.transfer_ms))
         self.ready: deque[tuple[float, Frame]] = deque()

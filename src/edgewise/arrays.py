@@ -1,19 +1,19 @@
 """Names for the kinds of array that pass between modules, and arithmetic that NumPy lacks."""
 
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-Floats: TypeAlias = NDArray[np.float32]
-Doubles: TypeAlias = NDArray[np.float64]
-Indices: TypeAlias = NDArray[np.int64]
-Flags: TypeAlias = NDArray[np.bool_]
-Picture: TypeAlias = NDArray[np.uint8]
+type Floats = NDArray[np.float32]
+type Doubles = NDArray[np.float64]
+type Indices = NDArray[np.int64]
+type Flags = NDArray[np.bool_]
+type Picture = NDArray[np.uint8]
 """(height, width, 3) red, green and blue."""
-Records: TypeAlias = NDArray[Any]
+type Records = NDArray[Any]
 """A structured array. Compiled code reads its columns as attributes of a row."""
-Record: TypeAlias = Any
+type Record = Any
 
 
 def ranges(starts: Indices, counts: Indices) -> Indices:

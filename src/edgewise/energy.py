@@ -3,11 +3,10 @@
 from collections.abc import Callable
 from importlib.util import find_spec
 from pathlib import Path
-from typing import TypeAlias
 
 POWERCAP = Path("/sys/class/powercap")
 
-Meter: TypeAlias = Callable[[], float]
+type Meter = Callable[[], float]
 """Returns the joules used since the meter was made."""
 
 

@@ -10,7 +10,7 @@ from contextlib import chdir, contextmanager, suppress
 from functools import lru_cache
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from platformdirs import user_cache_path
 
@@ -18,8 +18,6 @@ from edgewise import extras
 from edgewise.errors import InputError
 from edgewise.storage import replacing
 
-Job = TypeVar("Job")
-Result = TypeVar("Result")
 JOBS_PER_WORKER = 2
 """In a stream: one that runs, and one that is ready when it ends."""
 
@@ -54,7 +52,9 @@ class Receipt:
             draft.write_text(self._text())
 
 
-def _attempt(work: Callable[[Job], Result], index: int, job: Job, folder: Path) -> tuple[int, Result | Exception]:
+def _attempt[Job, Result](
+    work: Callable[[Job], Result], index: int, job: Job, folder: Path
+) -> tuple[int, Result | Exception]:
     """A worker starts in a folder of its own, where the job's relative paths would mean something else."""
     try:
         with chdir(folder):
@@ -78,7 +78,7 @@ def _cluster(address: str) -> Iterator[Any]:
         ray.shutdown()
 
 
-def _on_ray(
+def _on_ray[Job, Result](
     work: Callable[[Job], Result], jobs: Sequence[Job], address: str
 ) -> Iterator[tuple[int, Result | Exception]]:
     with _cluster(address) as ray:
@@ -93,7 +93,7 @@ def _on_ray(
                 yield index, error
 
 
-def _on_cores(
+def _on_cores[Job, Result](
     work: Callable[[Job], Result], jobs: dict[int, Job], processes: int
 ) -> Iterator[tuple[int, Result | Exception]]:
     import joblib
@@ -114,7 +114,7 @@ def _on_cores(
         yield from _on_cores(work, waiting, processes) if waiting else ()
 
 
-def run_all(
+def run_all[Job, Result](
     work: Callable[[Job], Result], jobs: Sequence[Job], *, processes: int = 1, ray_address: str | None = None
 ) -> Iterator[tuple[int, Result | Exception]]:
     """Yield each job's index with its result or its error, in the order that they finish."""
@@ -134,7 +134,7 @@ def _resume(work: bytes, job: object) -> tuple[int, Any]:
     return _attempt(lambda job: _unpickle(work)(job), 0, job, Path.cwd())
 
 
-def _in_window(
+def _in_window[Job](
     submit: Callable[[Job], Any], fetch: Callable[[Any], tuple[int, Any]], jobs: Iterable[Job], size: Callable[[], int]
 ) -> Iterator[Any]:
     def oldest() -> Any:
@@ -151,9 +151,9 @@ def _in_window(
         yield oldest()
 
 
-def stream(
+def stream[Job, Result](
     work: Callable[[Job], Result], jobs: Iterable[Job], *, processes: int = 1, ray_address: str | None = None
-) -> Generator[Result, None, None]:
+) -> Generator[Result]:
     """Yield results in the order of the jobs, and raise the first error. `work` must be one that can be pickled.
 
     Jobs are drawn only a few ahead of the results that have been taken, so a stream may be of any length.

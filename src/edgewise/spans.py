@@ -10,15 +10,13 @@ import weakref
 from collections.abc import Generator, Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from pathlib import Path
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import msgspec
 
 from edgewise.errors import InputError
 from edgewise.kernels.threads import thread_count
 from edgewise.storage import PathLike, replacing
-
-Item = TypeVar("Item")
 
 CATEGORY = "stage"
 SPAN_NUMBERS = ("frame", "stream", "thread_cpu_ns", "process_cpu_ns", "queued_ns", "thread_clock_ns")
@@ -195,7 +193,7 @@ def stage(
     return _timed(active, str(name), frame, stream, None if on == "cpu" else on)
 
 
-def produced(name: str, items: Iterable[Item], *, stream: int | None = None) -> Generator[Item, None, None]:
+def produced[Item](name: str, items: Iterable[Item], *, stream: int | None = None) -> Generator[Item]:
     """Yield the items, and time the making of each as a stage."""
     source, frame = iter(items), 0
     while True:

@@ -10,7 +10,6 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import reduce
 from pathlib import Path
-from typing import Generic, TypeAlias, TypeVar
 
 import msgspec
 import numpy as np
@@ -19,8 +18,7 @@ from safetensors import SafetensorError, safe_open
 
 from edgewise.errors import InputError
 
-PathLike: TypeAlias = str | os.PathLike[str]
-Details = TypeVar("Details")
+type PathLike = str | os.PathLike[str]
 
 
 def by_number(path: Path) -> list[int | str]:
@@ -69,7 +67,7 @@ def _checksum(arrays: Mapping[str, np.ndarray], details: msgspec.Raw) -> int:
 
 
 @dataclass(frozen=True)
-class Format(Generic[Details]):
+class Format[Details]:
     """A kind of safetensors file: named arrays, and typed details in the metadata."""
 
     kind: str

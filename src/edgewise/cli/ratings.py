@@ -35,7 +35,7 @@ Output = Annotated[
 Count = Annotated[int, typer.Option("-n", "--top", min=1, help="Items in each list.")]
 
 
-def _write(tables: "Iterable[pl.DataFrame]", output: Path | None) -> None:
+def _write(tables: Iterable[pl.DataFrame], output: Path | None) -> None:
     import polars as pl
 
     from edgewise.storage import replacing
@@ -147,7 +147,7 @@ def recommend(
     if users and (unknown := factorizer.model.matrix.users.find(encode(users, "users")) < 0).any():
         say(f"{unknown.sum()} unknown users, as {users[unknown.argmax()]!r}, get what is best for people in general")
 
-    def tables() -> "Iterator[pl.DataFrame]":
+    def tables() -> Iterator[pl.DataFrame]:
         step = max(RESULTS_AT_ONCE // min(count, len(factorizer.items)), 1)
         for start in range(0, len(asked), step):
             yield factorizer.recommend(asked[start : start + step], count).cast({"score": pl.Float32})

@@ -105,7 +105,7 @@ def simulate(
     print_json(answers) if as_json else _print(tables)
 
 
-def _read(files: list[Path], stages: tuple[str, ...]) -> tuple["Pipeline", list[Path]]:
+def _read(files: list[Path], stages: tuple[str, ...]) -> tuple[Pipeline, list[Path]]:
     """Return the pipeline, and every file that went into it."""
     from edgewise import simulator
     from edgewise.simulator.files import sample_files
@@ -122,7 +122,7 @@ def _read(files: list[Path], stages: tuple[str, ...]) -> tuple["Pipeline", list[
     return simulator.from_tbb(*endings[".traceml"], *endings[".graphml"]), files
 
 
-def _baseline(original: "Pipeline", streams: int, seed: int) -> "Run | None":
+def _baseline(original: Pipeline, streams: int, seed: int) -> Run | None:
     """The changes may be there to cure a deadlock, which then must not stop them from being tried."""
     from edgewise import simulator
 
@@ -132,7 +132,7 @@ def _baseline(original: "Pipeline", streams: int, seed: int) -> "Run | None":
         return None
 
 
-def _print(tables: list["Section"]) -> None:
+def _print(tables: list[Section]) -> None:
     for place, table in enumerate(tables):
         if place:
             print(f"\n{printable(table.title)}")

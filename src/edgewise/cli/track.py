@@ -117,7 +117,7 @@ def track(
         raise typer.Exit(1)
 
 
-def _run_live(sources: dict[str, tuple[str, Path]], options: "Options", duration: float | None) -> list[str]:
+def _run_live(sources: dict[str, tuple[str, Path]], options: Options, duration: float | None) -> list[str]:
     from edgewise.tracking.video.live import track_live
 
     if not options.profile:
@@ -128,7 +128,7 @@ def _run_live(sources: dict[str, tuple[str, Path]], options: "Options", duration
         return track_live(sources, options, duration, say)
 
 
-def _run(planned: list["Job"], processes: int, ray: str | None, *, alone: bool) -> list[str]:
+def _run(planned: list[Job], processes: int, ray: str | None, *, alone: bool) -> list[str]:
     """Return a line for each input that failed."""
     if any(job.options.profile for job in planned):
         from edgewise.cli.recording import run_profiled as run

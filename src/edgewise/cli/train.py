@@ -106,7 +106,7 @@ def train(
 
 
 @contextmanager
-def _recorded(folder: Path) -> Iterator["Watcher"]:
+def _recorded(folder: Path) -> Iterator[Watcher]:
     """A step is one clip tracked, one batch learnt or one checkpoint."""
     from torch.profiler import record_function
 
@@ -124,7 +124,7 @@ def _recorded(folder: Path) -> Iterator["Watcher"]:
 
 def _read(
     data: list[Path], outputs: list[Path | None], start: str | None, fps: float | None, appearance: str
-) -> list["DataSet"]:
+) -> list[DataSet]:
     from edgewise.tracking.formats.sequences import TRUTH_FILES, find_sources
     from edgewise.tracking.training.clips import read_recording
     from edgewise.tracking.training.collecting import DataSet
@@ -141,7 +141,7 @@ def _read(
     return [DataSet(name, [read_recording(source, fps, embed) for source in found]) for name, found in sources]
 
 
-def _run(trainer: "Trainer", rounds: int, checkpoint: Path, tell: Callable[[str], None]) -> None:
+def _run(trainer: Trainer, rounds: int, checkpoint: Path, tell: Callable[[str], None]) -> None:
     resumed, began = trainer.finished_rounds, time.monotonic()
     tell(f"{'Resuming' if resumed else 'Starting'} at round {resumed + 1} of {rounds}")
     try:

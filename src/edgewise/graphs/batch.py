@@ -46,7 +46,7 @@ class Graphs(NamedTuple):
         )
         return _make(Shapes, sizes)
 
-    def copy(self) -> "Graphs":
+    def copy(self) -> Graphs:
         """The copy of `x` starts on a cache line, as a tensor does."""
         x = matrix(1, self.x.size).reshape(self.x.shape)
         x[:] = self.x
@@ -68,7 +68,7 @@ def _convert(value: Any, dtype: np.dtype, name: str) -> np.ndarray:
 def _array(value: Any, dtype: np.dtype, name: str) -> np.ndarray:
     try:
         array = value if type(value) is np.ndarray else value.numpy()
-    except (AttributeError, TypeError, RuntimeError):
+    except AttributeError, TypeError, RuntimeError:
         return _convert(value, dtype, name)
     return array if array.dtype is dtype and array.flags.carray else _convert(array, dtype, name)
 

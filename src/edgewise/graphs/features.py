@@ -1,6 +1,6 @@
 """How a model's graphs were turned into numbers. A model stores this, so that prediction does the same or refuses."""
 
-from typing import Literal, TypeAlias
+from typing import Literal
 
 import msgspec
 
@@ -43,7 +43,7 @@ class TUFeatures(msgspec.Struct, frozen=True, tag="tu"):
         return f"TUDataset files with {self.nodes.attributes} attributes and {len(self.nodes.labels)} labels per node"
 
 
-Features: TypeAlias = SmilesFeatures | TUFeatures
+type Features = SmilesFeatures | TUFeatures
 
 
 def parse_features(text: str) -> SmilesFeatures:

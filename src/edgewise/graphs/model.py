@@ -43,7 +43,7 @@ class Prepared:
     _left_out: frozenset[str]
     """What the graphs had, but the model that prepared them does not take."""
 
-    def with_features(self, x: Any) -> "Prepared":
+    def with_features(self, x: Any) -> Prepared:
         """The same graphs and adjacencies, with other rows for their nodes."""
         rows, sizes = batch.from_columns(x).x, [len(block.graphs.x) for block in self._blocks]
         if len(rows) != sum(sizes):
@@ -131,7 +131,7 @@ class CompiledModel:
         """Write a file that `edgewise.graphs.load` runs without PyTorch."""
         files.write(path, self.description, self.programs)
 
-    def explain(self) -> "Explanation":
+    def explain(self) -> Explanation:
         """Print what the planner chose and the steps that run, and return the same text."""
         program, engine = self._select(self.programs[0].shapes)
         plan = planner.plan(program.outputs, self._steps, measured())

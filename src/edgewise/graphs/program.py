@@ -8,7 +8,7 @@ from collections.abc import Callable, Container, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from enum import IntEnum
 from functools import cached_property
-from typing import Literal, NamedTuple, TypeAlias
+from typing import Literal, NamedTuple
 
 import numpy as np
 
@@ -28,7 +28,7 @@ class Level(IntEnum):
 
 
 FEATURES = {"x": Level.NODE, "edge_attr": Level.EDGE, "edge_weight": Level.EDGE}
-Operation: TypeAlias = Literal[
+type Operation = Literal[
     "input", "linear", "scale", "activate", "combine", "join", "columns", "embed", "normalise",
     "gather", "pool", "adjacency", "attention", "aggregate",
 ]  # fmt: skip
@@ -69,7 +69,7 @@ class Value:
     """
 
     operation: Operation
-    operands: tuple["Value", ...] = ()
+    operands: tuple[Value, ...] = ()
     kind: str = ""
     p: float = 0.0
     q: float = 0.0
@@ -89,7 +89,7 @@ class Value:
         object.__setattr__(self, "level", level)
         object.__setattr__(self, "width", width)
 
-    def on(self, *operands: "Value") -> "Value":
+    def on(self, *operands: Value) -> Value:
         return self if operands == self.operands else replace(self, operands=operands)
 
 
@@ -240,7 +240,7 @@ class Shapes(NamedTuple):
 
 
 FLAT, ABSENT = -1, -2
-Layout: TypeAlias = Literal["matrix", "column", "row", "squeezed"]
+type Layout = Literal["matrix", "column", "row", "squeezed"]
 """A tensor's shape: (rows, columns), (rows,), (columns,) for one graph, or without any axis of size one."""
 
 

@@ -4,56 +4,54 @@ A `bare` function makes and returns no arrays. That spares it the atomic referen
 """
 
 from collections.abc import Callable
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 
 import numba
 from numba.extending import register_jitable
 
 from edgewise.kernels.caching import keep_on_disk
 
-Function = TypeVar("Function", bound=Callable[..., Any])
-
 # NaN and infinity keep their meaning: input checks and the divergence check rely on them.
 _OPTIONS = {"error_model": "numpy", "fastmath": {"contract", "arcp", "nsz"}}
 
 
-def _kernel(function: Function, **options: bool) -> Function:
+def _kernel[Function: Callable[..., Any]](function: Function, **options: bool) -> Function:
     compiled = numba.njit(nogil=True, no_cfunc_wrapper=True, **_OPTIONS, **options)(function)
     keep_on_disk(compiled)
     return cast(Function, compiled)
 
 
-def _part(function: Function, **options: bool) -> Function:
+def _part[Function: Callable[..., Any]](function: Function, **options: bool) -> Function:
     return cast(Function, register_jitable(**_OPTIONS, **options)(function))
 
 
-def kernel(function: Function) -> Function:
+def kernel[Function: Callable[..., Any]](function: Function) -> Function:
     """Compile a function that Python calls."""
     return _kernel(function)
 
 
-def bare_kernel(function: Function) -> Function:
+def bare_kernel[Function: Callable[..., Any]](function: Function) -> Function:
     return _kernel(function, _nrt=False)
 
 
-def team_kernel(function: Function) -> Function:
+def team_kernel[Function: Callable[..., Any]](function: Function) -> Function:
     """Compile a `kernel` whose `prange` loops run on Numba's threads."""
     return _kernel(function, parallel=True)
 
 
-def part(function: Function) -> Function:
+def part[Function: Callable[..., Any]](function: Function) -> Function:
     """Compile a function into the kernels that call it. Without a wrapper of its own, the first run is shorter."""
     return _part(function)
 
 
-def bare(function: Function) -> Function:
+def bare[Function: Callable[..., Any]](function: Function) -> Function:
     return _part(function, _nrt=False)
 
 
-def inline(function: Function) -> Function:
+def inline[Function: Callable[..., Any]](function: Function) -> Function:
     """Compile a `part` that is called per row, and is too small to be worth a call."""
     return _part(function, forceinline=True)
 
 
-def bare_inline(function: Function) -> Function:
+def bare_inline[Function: Callable[..., Any]](function: Function) -> Function:
     return _part(function, forceinline=True, _nrt=False)

@@ -7,14 +7,10 @@ from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import closing
 from functools import cache
 from itertools import pairwise
-from typing import TypeVar
 
 from edgewise.errors import InputError
 
 MOST_THREADS, AHEAD = 256, 4
-Item = TypeVar("Item")
-Share = TypeVar("Share")
-Result = TypeVar("Result")
 
 
 def thread_count(threads: int | None) -> int:
@@ -38,7 +34,7 @@ def even_slices(length: int, count: int) -> list[slice]:
     return [slice(*ends) for ends in pairwise(length * index // count for index in range(count + 1))]
 
 
-def in_threads(work: Callable[[Share], Result], shares: Sequence[Share]) -> list[Result]:
+def in_threads[Share, Result](work: Callable[[Share], Result], shares: Sequence[Share]) -> list[Result]:
     """Give each share a thread, the caller's among them, and return the results in order."""
     others = [_pool(os.getpid()).submit(work, share) for share in shares[1:]]
     try:
@@ -48,7 +44,7 @@ def in_threads(work: Callable[[Share], Result], shares: Sequence[Share]) -> list
             wait(others)
 
 
-def ahead(items: Generator[Item, None, None]) -> Generator[Item, None, None]:
+def ahead[Item](items: Generator[Item]) -> Generator[Item]:
     """Run a generator in a thread of its own, a few items ahead. Its errors arrive in their turn."""
     with closing(items), ThreadPoolExecutor(1) as thread:
         pending = deque(thread.submit(lambda: next(items, None)) for _ in range(AHEAD))

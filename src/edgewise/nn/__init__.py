@@ -6,7 +6,7 @@ custom operators with fused backward passes where there are kernels for them, an
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any, Literal, TypeAlias, get_args
+from typing import Any, Literal, get_args
 
 import numpy as np
 
@@ -28,11 +28,11 @@ __all__ = [
     "update_edges",
 ]
 
-Array: TypeAlias = Any
+type Array = Any
 """A NumPy array or a tensor."""
-Layers: TypeAlias = tuple[Array, ...]
+type Layers = tuple[Array, ...]
 """Each layer is an (inputs + 1, outputs) matrix whose last row is the bias. The fused operations take two."""
-Backend: TypeAlias = Literal["auto", "reference", "triton"]
+type Backend = Literal["auto", "reference", "triton"]
 
 _NOTHING = np.empty((0, 0), np.float32)
 
@@ -47,8 +47,8 @@ def backend(name: Backend) -> Iterator[None]:
     """
     from edgewise.nn import operators
 
-    if name not in get_args(Backend):
-        raise InputError(f"the backend must be one of {', '.join(get_args(Backend))}, but is {name!r}")
+    if name not in get_args(Backend.__value__):
+        raise InputError(f"the backend must be one of {', '.join(get_args(Backend.__value__))}, but is {name!r}")
     before = operators.choose(name)
     try:
         yield

@@ -22,7 +22,7 @@ OPSET, IR_VERSION = 11, 6
 
 @dataclass(frozen=True)
 class Symbol:
-    operations: "Recorder"
+    operations: Recorder
     name: str
     shape: tuple[int, ...]
 

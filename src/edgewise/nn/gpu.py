@@ -13,7 +13,7 @@ from edgewise.nn import outputs, triton_kernels
 INTERPRETED = not isinstance(triton_kernels.step, triton.JITFunction)
 """Whether TRITON_INTERPRET was set when this was imported, so that the kernels run on the CPU."""
 # `debug` keeps the check of indices, and would also add checks of overflow.
-OPTIONS = {"num_warps": 4, "num_stages": 1, "debug": True, "sanitize_overflow": False}
+OPTIONS = {"num_warps": 4, "num_stages": 1, "debug": True, "sanitize_overflow": False, "enable_fp_fusion": True}
 LINEAR_LANES = 64
 """A single layer's columns go to several programs, since nodes are too few to fill a GPU with their rows alone."""
 

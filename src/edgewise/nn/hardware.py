@@ -60,7 +60,7 @@ class Hardware:
 
 
 class _Capture(NamedTuple):
-    graph: "torch.cuda.CUDAGraph"
+    graph: torch.cuda.CUDAGraph
     inputs: list[Tensor]
     output: Tensor
 

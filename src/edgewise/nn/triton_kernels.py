@@ -5,8 +5,6 @@ columns that one program takes. An absent tensor is None.
 Backward passes compute the hidden layer again, and add to weights and nodes atomically.
 """
 
-from typing import TypeAlias
-
 import triton
 import triton.language as tl
 
@@ -18,8 +16,8 @@ NORMALIZE, RECTIFY, SUMS, POOLS, EPSILON = map(
 BLOCK, CHUNK = tl.constexpr(32), tl.constexpr(32)
 """Rows to a program, and input columns to a product."""
 
-Pointer: TypeAlias = tl.tensor
-Block: TypeAlias = tl.tensor
+Pointer = tl.tensor
+Block = tl.tensor
 
 
 @triton.jit

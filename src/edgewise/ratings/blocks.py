@@ -112,7 +112,7 @@ class Blocks:
     """Whether each entry is 1, and is followed by one of -1 for the same user and an item drawn at random."""
 
     @classmethod
-    def of(cls, matrix: RatingMatrix, scale: Scale, random: np.random.Generator, *, implicit: bool) -> "Blocks":
+    def of(cls, matrix: RatingMatrix, scale: Scale, random: np.random.Generator, *, implicit: bool) -> Blocks:
         user_order, item_order = random.permutation(len(matrix.users)), random.permutation(len(matrix.items))
         counts = matrix.user_counts[user_order], matrix.item_counts[item_order]
         stripes = min(1 << int(np.log2(max(len(matrix) / LEAST_CELL, 1)) / 2), MOST_STRIPES)

@@ -35,7 +35,7 @@ class Ratings(NamedTuple):
     items: Coded
     values: Doubles
 
-    def take(self, rows: Flags) -> "Ratings":
+    def take(self, rows: Flags) -> Ratings:
         return Ratings(self.users.take(rows), self.items.take(rows), self.values[rows])
 
 
@@ -84,7 +84,7 @@ def _values(ratings: Any) -> Doubles:
         values = np.require(given, np.float64, ("C", "W"))
         if values.min(initial=0) > -LARGEST_RATING and values.max(initial=0) < LARGEST_RATING:
             return values
-    except (TypeError, ValueError, OverflowError):
+    except TypeError, ValueError, OverflowError:
         pass
     row, cell = next((row, cell) for row, cell in enumerate(given.tolist()) if not _is_rating(cell))
     raise InputError(f"ratings must be finite numbers below {LARGEST_RATING:g}, but ratings[{row}] is {cell!r}")
@@ -93,7 +93,7 @@ def _values(ratings: Any) -> Doubles:
 def _is_rating(cell: Any) -> bool:
     try:
         return abs(float(cell)) < LARGEST_RATING
-    except (TypeError, ValueError, OverflowError):
+    except TypeError, ValueError, OverflowError:
         return False
 
 

@@ -72,7 +72,7 @@ class Factorizer:
         _check_whole("seed", seed, 0, 2**64)
         if factors is not None:
             _check_whole("factors", factors, 1, MOST_FACTORS)
-        if loss not in get_args(Loss):
+        if loss not in get_args(Loss.__value__):
             raise InputError(f'loss must be "squared" or "implicit", but is {loss!r}')
         if governor is not None and loss == "implicit":
             raise InputError("the thesis's governor learns ratings, and has no implicit loss")

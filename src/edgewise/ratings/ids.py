@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import numpy as np
 import polars as pl
@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from edgewise.arrays import Flags, Indices
 from edgewise.errors import InputError
 
-Codes: TypeAlias = NDArray[np.uint32]
+type Codes = NDArray[np.uint32]
 FEW = 1 << 12
 """Up to this many ids are sorted; more are hashed."""
 
@@ -33,17 +33,17 @@ class Ids:
     def _by_text(self) -> dict[str, int]:
         return {str(value): row for row, value in enumerate(self.values.tolist())}
 
-    def rows(self, others: "Ids") -> Indices:
+    def rows(self, others: Ids) -> Indices:
         """Return the row of each of `others` here, or -1."""
         if self.are_text or self.values.dtype != others.values.dtype:
             return np.array([self._by_text.get(str(value), -1) for value in others.values.tolist()], np.int64)
         rows = np.searchsorted(self.values, others.values).clip(max=len(self) - 1)
         return np.where(self.values[rows] == others.values, rows, -1)
 
-    def find(self, column: "Coded") -> Indices:
+    def find(self, column: Coded) -> Indices:
         return self.rows(column.ids)[column.codes]
 
-    def joined(self, others: "Ids") -> tuple["Ids", Indices]:
+    def joined(self, others: Ids) -> tuple[Ids, Indices]:
         """Return these ids and the others together, and the rows that these have there."""
         new = others.values[self.rows(others) < 0]
         if not len(new):
@@ -70,7 +70,7 @@ class Coded(NamedTuple):
     def series(self) -> pl.Series:
         return self.ids.series(self.codes)
 
-    def take(self, rows: Flags) -> "Coded":
+    def take(self, rows: Flags) -> Coded:
         """Ids that no longer occur are dropped."""
         used = _encode_integers(self.codes[rows].astype(np.int64))
         return Coded(Ids(self.ids.values[used.ids.values]), used.codes)

@@ -94,7 +94,7 @@ class RatingMatrix:
     """An item's row as `index`, and the rating as `value`."""
 
     @classmethod
-    def of(cls, ratings: Ratings) -> "RatingMatrix":
+    def of(cls, ratings: Ratings) -> RatingMatrix:
         """Two counting sorts, after which the order of the input no longer shows."""
         (users, user_codes), (items, item_codes), values = ratings
         starts, item_starts = _starts(_count(user_codes, len(users))), _starts(_count(item_codes, len(items)))
@@ -128,7 +128,7 @@ class RatingMatrix:
         mean, deviation, lowest, highest = _moments(self.cells)
         return Scale(mean, deviation or abs(mean) or 1.0, lowest, highest)
 
-    def positives(self) -> "RatingMatrix":
+    def positives(self) -> RatingMatrix:
         """The pairs with a rating above zero, as ones."""
         kept = self.cells["value"] > 0
         cells = self.cells.view(_BYTES)[kept].view(CELL)
@@ -136,7 +136,7 @@ class RatingMatrix:
         dropped = np.flatnonzero(~kept)
         return RatingMatrix(self.users, self.items, self.starts - np.searchsorted(dropped, self.starts), cells)
 
-    def merged(self, new: Ratings) -> tuple["RatingMatrix", Indices, Indices]:
+    def merged(self, new: Ratings) -> tuple[RatingMatrix, Indices, Indices]:
         """Return both sets of ratings, and the rows that this matrix's users and items have there.
 
         Only the users of `new` are sorted again; the rest is copied.

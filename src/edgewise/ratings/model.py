@@ -1,7 +1,7 @@
 """A trained model's arrays, and its file."""
 
 from dataclasses import dataclass
-from typing import Literal, TypeAlias
+from typing import Literal
 
 import msgspec
 import numpy as np
@@ -15,7 +15,7 @@ from edgewise.ratings.matrix import CELL, RatingMatrix, Scale
 from edgewise.ratings.progress import Epoch, Stop
 from edgewise.storage import Format, PathLike
 
-Loss: TypeAlias = Literal["squared", "implicit"]
+type Loss = Literal["squared", "implicit"]
 CAUTION, HANDFUL = 3.0, 6.0
 """An item of `n` ratings ranks `CAUTION / √n + HANDFUL / n` standard deviations below its predicted rating."""
 LOG_ODDS = 2.3
@@ -92,7 +92,7 @@ class Model:
         _FORMAT.save(path, arrays | {"priors": self.priors}, details)
 
     @classmethod
-    def load(cls, path: PathLike) -> "Model":
+    def load(cls, path: PathLike) -> Model:
         arrays, details = _FORMAT.load(path)
         try:
             (user_ids, users), (item_ids, items) = _read_side(arrays, "user"), _read_side(arrays, "item")

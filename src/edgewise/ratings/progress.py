@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from time import perf_counter
-from typing import Literal, TypeAlias
+from typing import Literal
 
 import msgspec
 from numba.core import event
@@ -11,7 +11,7 @@ from numba.core import event
 from edgewise import energy
 from edgewise.errors import InputError
 
-Stop: TypeAlias = Literal["converged", "epochs", "time", "energy"]
+type Stop = Literal["converged", "epochs", "time", "energy"]
 
 
 class Epoch(msgspec.Struct, frozen=True):
@@ -76,7 +76,7 @@ class Progress:
         self._spent = self._costs = [0.0] * len(self._limits)
 
     @contextmanager
-    def metered(self) -> Iterator["Progress"]:
+    def metered(self) -> Iterator[Progress]:
         with ExitStack() as stack:
             for _, meter, _ in self._limits:
                 stack.enter_context(event.install_listener("numba:compiler_lock", meter))

@@ -7,7 +7,7 @@ repeats them. A bandit chooses each epoch's step size, sample size and iteration
 import time
 from collections.abc import Collection
 from dataclasses import dataclass
-from typing import Literal, NamedTuple, Protocol, TypeAlias
+from typing import Literal, NamedTuple, Protocol
 
 import numpy as np
 
@@ -26,7 +26,7 @@ from edgewise.ratings.progress import Epoch, Progress
 from edgewise.ratings.verdicts import judge
 
 PARAMETERS = ("step", "samples", "iterations")
-Reward: TypeAlias = Literal["own", "held-aside"]
+type Reward = Literal["own", "held-aside"]
 FIXED_STEP, STEPS, MOST_ITERATIONS, MOST_SAMPLES = 0.012, (0.0005, 0.05), 20, 5000
 """The thesis's values. Its samples range from a tenth of the most, which here is also capped by the data."""
 PENALTY = 0.05

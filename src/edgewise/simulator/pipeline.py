@@ -131,7 +131,7 @@ class Pipeline(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
         if other and self.stages[other].condition:
             raise InputError(f"{where} depends on whether {other!r} ran, which must have a 'chance' of its own")
 
-    def replace(self, **changes: Any) -> "Pipeline":
+    def replace(self, **changes: Any) -> Pipeline:
         """Return a copy with other values for these keys."""
         keys = msgspec.structs.asdict(self)
         if strange := [key for key in changes if key not in keys]:

@@ -32,11 +32,11 @@ def _unmarked(table: pl.DataFrame) -> pl.Series:
     """From the last time that a span began or ended on a span's thread, to its start."""
     readings = pl.concat(
         [
-            table.select("thread", at="start", clock=pl.col("thread_clock") - pl.col("thread_cpu")),
-            table.select("thread", at="end", clock="thread_clock"),
+            table.select("thread", at="start", clock=pl.col("thread_clock") - pl.col("thread_cpu"), opens=True),
+            table.select("thread", at="end", clock="thread_clock", opens=False),
         ]
     )
-    worked = pl.col("clock").diff().clip(0, pl.col("at").diff()).over("thread", order_by="at")
+    worked = pl.col("clock").diff().clip(0, pl.col("at").diff()).over("thread", order_by=["at", "opens"])
     return readings.select(worked.fill_null(0)).to_series().head(len(table))
 
 

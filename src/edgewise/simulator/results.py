@@ -58,7 +58,7 @@ class Reading(NamedTuple):
     stages: Records
 
     @classmethod
-    def of(cls, state: State) -> "Reading":
+    def of(cls, state: State) -> Reading:
         return cls(_joined([state.clock]), _joined([state.stages[1:]]))
 
 

@@ -5,15 +5,13 @@ import reprlib
 from collections.abc import Iterable, Mapping
 from functools import cache
 from pathlib import Path
-from typing import Annotated, Any, TypeVar, get_args
+from typing import Annotated, Any, get_args
 
 import msgspec
 import numpy as np
 from msgspec import Meta
 
 from edgewise.errors import InputError
-
-Settings = TypeVar("Settings", bound=msgspec.Struct)
 
 MOST_MS = 1e12
 Milliseconds = Annotated[float, Meta(ge=0, le=MOST_MS, description="a number of milliseconds, 0 or more")]
@@ -44,7 +42,7 @@ def checked(value: object, kind: Any, where: str) -> Any:
     """`kind` is annotated with its rule in words, and may be optional. "6" and 6.0 stand for 6."""
     try:
         return msgspec.convert(msgspec.to_builtins(value, enc_hook=_plain), kind, strict=False)
-    except (msgspec.ValidationError, TypeError):
+    except msgspec.ValidationError, TypeError:
         rule = (kind if hasattr(kind, "__metadata__") else get_args(kind)[0]).__metadata__[-1].description
         raise InputError(f"{where} must be {rule}, but is {reprlib.repr(value)}") from None
 
@@ -68,7 +66,7 @@ def table(value: object, where: str) -> dict[str, Any]:
     return dict(value)
 
 
-def structure(value: object, kind: type[Settings], where: str, **ready: object) -> Settings:
+def structure[Settings: msgspec.Struct](value: object, kind: type[Settings], where: str, **ready: object) -> Settings:
     """Check each key of a table against the fields of `kind`. Those in `ready` have been checked already."""
     given, fields = table(value, where), _fields(kind)
     for key in given:

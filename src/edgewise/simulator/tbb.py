@@ -61,7 +61,7 @@ def _read_tasks(path: Path, names: Mapping[str, str]) -> tuple[dict[str, list[fl
             continue
         try:
             stack, now = stacks[element.attrib["tid"]], int(element.attrib["ts"])
-        except (KeyError, ValueError):
+        except KeyError, ValueError:
             raise InputError(f"{path}: a {tag} needs a tid and a whole ts, but has {element.attrib}") from None
         if tag == "task_begin":
             name = names.get(element.get("id", ""))

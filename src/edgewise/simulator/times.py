@@ -6,7 +6,7 @@ import re
 from collections.abc import Mapping, Sequence
 from functools import cache
 from pathlib import Path
-from typing import Annotated, Any, Literal, TypeAlias
+from typing import Annotated, Any, Literal
 
 import msgspec
 import numpy as np
@@ -38,7 +38,7 @@ class _Column(msgspec.Struct):
     column: Name | None = None
 
 
-Time: TypeAlias = float | Sequence[float] | Distribution
+type Time = float | Sequence[float] | Distribution
 
 
 def file_of(value: object, where: str) -> _Column | None:

@@ -27,14 +27,14 @@ class Table:
     """Each row's file, where `path` is a folder."""
 
     @classmethod
-    def of(cls, path: Path, cells: pl.DataFrame, rows_before: int = 0) -> "Table":
+    def of(cls, path: Path, cells: pl.DataFrame, rows_before: int = 0) -> Table:
         """Wrap columns that already have names and types. Their lines are their rows."""
         return cls(path, cells.columns, cells, np.arange(1, len(cells) + 1) + rows_before)
 
     def __len__(self) -> int:
         return len(self.lines)
 
-    def head(self, rows: int) -> "Table":
+    def head(self, rows: int) -> Table:
         return replace(self, cells=self.cells.head(rows), lines=self.lines[:rows])
 
     def named_columns(self, *, without: Sequence[int]) -> pl.DataFrame:

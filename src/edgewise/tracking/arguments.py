@@ -25,7 +25,7 @@ def numbers(values: ArrayLike, name: str) -> Doubles:
 def number(value: Any, name: str, *, positive: bool = False) -> float:
     try:
         found = float(value)
-    except (TypeError, ValueError, OverflowError):
+    except TypeError, ValueError, OverflowError:
         found = math.nan
     if not (math.isfinite(found) and (found > 0 or not positive)):
         raise InputError(f"{name} must be a {'positive' if positive else 'finite'} number, but is {value!r}")

@@ -1,11 +1,11 @@
 """Geometry of single boxes in centre form: x, y, width, height."""
 
-from typing import Any, TypeAlias
+from typing import Any
 
 from edgewise.arrays import Doubles
 from edgewise.kernels.compiler import inline
 
-Box: TypeAlias = Any
+type Box = Any
 """Four numbers, as a tuple or an array."""
 X, Y, WIDTH, HEIGHT = range(4)
 

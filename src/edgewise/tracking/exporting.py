@@ -35,7 +35,8 @@ def to_onnx(model: Model, task: str, shape: Shape) -> onnx.ModelProto:
     if max(shape.edges, shape.nodes * shape.degree) > MOST_ROWS:
         raise InputError(f"a batch may have up to {MOST_ROWS:,} edges, and as many nodes times degree")
     network, recorder = model.only(task).networks[task], Recorder()
-    rows = map(recorder.rows, Graph._fields, (shape.nodes, shape.nodes, shape.edges), input_widths(task, network.sizes))
+    counts = shape.nodes, shape.nodes, shape.edges
+    rows = map(recorder.rows, Graph._fields[:3], counts, input_widths(task, network.sizes), strict=True)
     ends = (recorder.indices(name, shape.edges, shape.nodes, shape.degree) for name in ("sources", "targets"))
     exported = recorder.model(
         dict(zip(("answers", "qualities"), answer(task, network, Graph(*rows, *ends)), strict=False))

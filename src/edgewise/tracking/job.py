@@ -4,7 +4,6 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import TypeAlias
 
 import numpy as np
 
@@ -21,7 +20,7 @@ from edgewise.tracking.frames import Frame
 from edgewise.tracking.model import load_model, model_path
 from edgewise.tracking.solve import solve
 
-Progress: TypeAlias = Callable[[str, int | None], AbstractContextManager[Callable[[int], object]]]
+type Progress = Callable[[str, int | None], AbstractContextManager[Callable[[int], object]]]
 """Given a label and a number of frames, yields a function to call as frames are done."""
 
 

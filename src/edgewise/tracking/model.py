@@ -90,11 +90,11 @@ class Model:
             raise InputError(f"this model has no {task} network, only: {', '.join(self.networks)}")
         return self.networks[task].weights
 
-    def only(self, task: str) -> "Model":
+    def only(self, task: str) -> Model:
         self.weights(task)
         return Model({task: self.networks[task]}, self.history)
 
-    def blended(self, other: "Model", share: float) -> "Model":
+    def blended(self, other: Model, share: float) -> Model:
         """Return a model whose weights are this one's by `share`, and otherwise those of another of its shape."""
 
         def blend(ours: Layers, theirs: Layers) -> Layers:
@@ -117,7 +117,7 @@ class Model:
         return arrays, Details(networks, list(self.history))
 
     @classmethod
-    def unpack(cls, arrays: dict[str, np.ndarray], details: Details, origin: PathLike) -> "Model":
+    def unpack(cls, arrays: dict[str, np.ndarray], details: Details, origin: PathLike) -> Model:
         networks = {task: _unpack(task, arrays, network, origin) for task, network in details.networks.items()}
         return cls(networks, tuple(details.history))
 

@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping
 from itertools import pairwise
-from typing import TypeAlias
 
 import msgspec
 import numpy as np
@@ -11,8 +10,8 @@ from edgewise.nn import NORMALIZE, Array, Layers, pass_messages, perceptron
 from edgewise.tracking.columns import GAINS, Layout
 from edgewise.tracking.graph import Graph
 
-Weights: TypeAlias = Mapping[str, Layers]
-Shapes: TypeAlias = dict[str, tuple[int, ...]]
+type Weights = Mapping[str, Layers]
+type Shapes = dict[str, tuple[int, ...]]
 """The widths from input to output of each stack of layers."""
 
 

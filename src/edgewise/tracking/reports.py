@@ -79,7 +79,7 @@ def track_sections(tracks: Tracks, first_frame: int) -> list[Section]:
     ]
 
 
-def evaluation_sections(results: Mapping[str, "Evaluation"]) -> list[Section]:
+def evaluation_sections(results: Mapping[str, Evaluation]) -> list[Section]:
     from edgewise.tracking.scoring.evaluation import SWITCH_HEADER, score_table, switch_rows
 
     names, switches = list(next(iter(results.values())).sequences), switch_rows(results)

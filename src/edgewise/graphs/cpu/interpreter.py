@@ -3,7 +3,7 @@
 The network is data, so this compiles once for all models, and a chunk's arithmetic dwarfs reading its instructions.
 """
 
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 import numpy as np
 
@@ -26,7 +26,7 @@ from edgewise.kernels.compiler import inline, kernel, part
 from edgewise.kernels.dense import CACHE_LINE, LINEAR, RELU, fill_bias
 from edgewise.kernels.tile import ROWS
 
-Triple: TypeAlias = tuple[int, int, int]
+type Triple = tuple[int, int, int]
 """A number for nodes, one for edges and one for graphs."""
 MOST_DENSE_NODES = 512
 CELLS_PER_PRODUCT = 96

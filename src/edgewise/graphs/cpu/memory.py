@@ -5,7 +5,7 @@ whoever makes one keeps its memory alive.
 """
 
 import sys
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 from llvmlite import ir
@@ -27,7 +27,7 @@ from edgewise.kernels.vector import (
     lanewise,
 )
 
-Places: TypeAlias = NDArray[np.uint32]
+type Places = NDArray[np.uint32]
 """Rows within a chunk. Without a sign, indexing needs no test for negative numbers."""
 WORD = 4
 _HUGE_PAGE, _MADV_HUGEPAGE = 2 << 20, 14

@@ -91,7 +91,7 @@ class Symbol(torch.Tensor):
             arguments = (keywords.pop("input"), *arguments)
         try:
             result = handler(*arguments, **keywords)
-        except (TypeError, AttributeError):
+        except TypeError, AttributeError:
             refuse(f"{bare!r} with these arguments")
         if bare in _VIEWS and not any(isinstance(key, Index) for key in arguments[1:]):
             _share_memory(arguments[0], result)
@@ -112,7 +112,7 @@ class Symbol(torch.Tensor):
     def view(self, *shape: Any) -> Any:
         return _share_memory(self, HANDLERS["reshape"](self, shape[0] if isinstance(shape[0], tuple | list) else shape))
 
-    def new_ones(self, *_: Any, **__: Any) -> "Symbol":
+    def new_ones(self, *_: Any, **__: Any) -> Symbol:
         """The mask that `dropout_edge` returns. Nothing can be done with it."""
         return Symbol()
 
@@ -140,7 +140,7 @@ class Rows(Symbol):
         for view in self.views:
             view._value = value if view is self else None
 
-    def like(self, value: Value) -> "Rows":
+    def like(self, value: Value) -> Rows:
         return Rows(value, self.form)
 
     @property

@@ -82,7 +82,7 @@ class Tracer:
                 expected, found = [expected], [found]
             elif program.keys:
                 expected, found = expected.values(), found.values()
-            if not all(map(_agree, expected, found)):
+            if not all(map(_agree, expected, found, strict=True)):
                 raise InputError(
                     f"{self.description.name}.forward does something that tracing cannot follow: on a test graph its "
                     "result differs from the trace's. Look for hooks, state that changes, random numbers, and branches "

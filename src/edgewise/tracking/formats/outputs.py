@@ -33,7 +33,7 @@ class OutputFormat(StrEnum):
         return self.value in ("csv", "tsv", "parquet")
 
     @classmethod
-    def of(cls, path: Path) -> "OutputFormat":
+    def of(cls, path: Path) -> OutputFormat:
         found = next((known for known in cls if known.suffix == (path.suffix.lower() or ".txt")), None)
         if found is None:
             raise InputError(

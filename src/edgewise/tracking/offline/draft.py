@@ -50,7 +50,7 @@ class Draft:
     camera_known: bool
 
     @classmethod
-    def of(cls, log: Log, sequence: Sequence) -> "Draft":
+    def of(cls, log: Log, sequence: Sequence) -> Draft:
         """Keep the tracks that were reported at least once, with all their rows."""
         serials, timeline = log.outcomes["serial"], Timeline(log.seconds, log.warps, invert(log.warps))
         rows = Rows(log.moments, sequence.detections.boxes, log.outcomes["quality"].copy(), log.outcomes["link"].copy())
@@ -72,7 +72,7 @@ class Draft:
     def lasts(self) -> Indices:
         return self.members[self.bounds[1:] - 1]
 
-    def regrouped(self, rows: Indices, tracks: Indices) -> "Draft":
+    def regrouped(self, rows: Indices, tracks: Indices) -> Draft:
         """Put rows, which are in order of time within each track, into the tracks given."""
         counts = np.unique(tracks, return_counts=True)[1]
         return replace(self, members=rows[np.argsort(tracks, kind="stable")], bounds=np.r_[0, counts.cumsum()])

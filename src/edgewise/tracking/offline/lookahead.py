@@ -4,7 +4,6 @@ One forward solver runs through all windows, so ids are continuous across them b
 """
 
 from collections.abc import Callable, Iterable, Iterator
-from typing import TypeAlias
 
 import numpy as np
 
@@ -15,7 +14,7 @@ from edgewise.tracking.model import Model
 from edgewise.tracking.solver import Solver, Step
 from edgewise.tracking.state import TRACK
 
-Witness: TypeAlias = Callable[[Frame, Step], None]
+type Witness = Callable[[Frame, Step], None]
 
 WINDOW_ROWS = 150_000
 """A path takes about 750 bytes."""

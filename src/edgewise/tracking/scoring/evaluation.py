@@ -4,7 +4,7 @@ import os
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 from numpy.typing import ArrayLike
 
@@ -18,7 +18,7 @@ from edgewise.tracking.formats.sequences import TRUTH_FILES, find_sources
 from edgewise.tracking.scoring.metrics import count, summarize
 from edgewise.tracking.scoring.rules import Reference, compare
 
-Rows: TypeAlias = Identities | ArrayLike
+type Rows = Identities | ArrayLike
 
 HEADLINE = ("HOTA", "DetA", "AssA", "LocA", "IDF1", "MOTA", "FP", "FN", "IDSW")
 SWITCH_HEADER = ("tracks", "sequence", "frame", "object", "from id", "to id")

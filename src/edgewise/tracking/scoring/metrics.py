@@ -3,7 +3,7 @@
 Each metric first gives counts, which add up over sequences; `summarize` turns any sum of them into figures.
 """
 
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 from scipy.sparse import csr_array
@@ -13,7 +13,7 @@ from edgewise.arrays import Indices, previous_with_same
 from edgewise.tracking.pairs import EPSILON, match
 from edgewise.tracking.scoring.rules import THRESHOLD, Comparison
 
-Counts: TypeAlias = dict[str, Any]
+type Counts = dict[str, Any]
 
 ALPHAS = np.arange(0.05, 0.99, 0.05)
 

@@ -37,7 +37,7 @@ class Subject:
     links: np.ndarray
 
     @classmethod
-    def random(cls, *, paper: bool, edges: int, steps: int | None, seed: int) -> "Subject":
+    def random(cls, *, paper: bool, edges: int, steps: int | None, seed: int) -> Subject:
         """The network is the thesis's, or else has the sizes of the shipped online one."""
         task, rng = "mpntrack" if paper else "online", np.random.default_rng(seed)
         sizes = msgspec.structs.replace(mpntrack.SIZES, embedding=mpntrack.THESIS_EMBEDDING) if paper else Sizes()

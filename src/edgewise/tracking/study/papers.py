@@ -5,7 +5,7 @@ It shares no arithmetic with `edgewise.tracking.mpntrack`, so each checks the ot
 
 import warnings
 from collections.abc import Mapping
-from typing import Any, TypeAlias
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -15,7 +15,7 @@ from edgewise.tracking.graph import Graph
 from edgewise.tracking.mpntrack import NEIGHBOURS
 from edgewise.tracking.network import Weights
 
-Stacks: TypeAlias = Mapping[str, tuple[Tensor, ...]]
+type Stacks = Mapping[str, tuple[Tensor, ...]]
 """Each perceptron's weight and bias in turn, laid out as `torch.nn.Linear` has them."""
 PROJECTIONS = {"edge": ("edge_source", "edge_target"), "past": ("past_source",), "future": ("future_target",)}
 """Our layers that are part of one of the paper's. Their biases have no counterpart, and must be zero."""

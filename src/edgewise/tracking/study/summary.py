@@ -28,7 +28,7 @@ def rows(results: Sequence[Result]) -> list[list[object]]:
     ]
 
 
-def sections(results: Sequence[Result], setting: str) -> list["Section"]:
+def sections(results: Sequence[Result], setting: str) -> list[Section]:
     from edgewise.report import Section, charts
 
     def chart(task: str) -> Section:

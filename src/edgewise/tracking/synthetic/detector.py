@@ -140,7 +140,7 @@ def detect(rng: Generator, truth: Identities, fps: float) -> Detections:
     return _suppress(
         Detections(frames, boxes, scores).take(rows),
         ease[rows],
-        rng.uniform(0.3, 0.5) if poor else rng.choice([0.45, 0.6, 0.7, 0.7, 0.7, 0.8]),
+        rng.uniform(0.3, 0.5) if poor else float(rng.choice([0.45, 0.6, 0.7, 0.7, 0.7, 0.8])),
     )
 
 

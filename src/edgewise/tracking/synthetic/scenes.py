@@ -36,7 +36,7 @@ class Film:
         path = np.cumsum(np.broadcast_to(velocity, (self.frames, np.shape(velocity)[-1])), 0) / self.fps
         return path - path[self.frames // 2]
 
-    def shoot(self, ground: Any, width: Any, height: Any, lens_height: float, aim: float, yaw: Any = 0.0) -> "Shot":
+    def shoot(self, ground: Any, width: Any, height: Any, lens_height: float, aim: float, yaw: Any = 0.0) -> Shot:
         """Project upright objects into a camera at the origin that frames the ground `aim` metres away."""
         focal = WIDTH * self.rng.uniform(0.6, 1.3)
         ground = ground * np.exp(1j * yaw)

@@ -62,7 +62,9 @@ def pad(graph: Graph, targets: Targets, shape: Indices) -> tuple[Graph, Targets]
         padded_indices(indices, shape[EDGES], len(graph[kind]), shape[kind])
         for indices, kind in ((graph.sources, TRACKS), (graph.targets, DETECTIONS))
     )
-    return Graph(*map(padded, graph[:3], shape), *ends), Targets(*map(padded, targets, shape[TARGET_KINDS]))
+    return Graph(*map(padded, graph[:3], shape, strict=True), *ends), Targets(
+        *map(padded, targets, shape[TARGET_KINDS], strict=True)
+    )
 
 
 class Batcher:
@@ -75,7 +77,7 @@ class Batcher:
 
     def batches(
         self, rng: np.random.Generator, shard: Shard | None, epochs: int
-    ) -> tuple[int, Generator[list[Tensor], None, None]]:
+    ) -> tuple[int, Generator[list[Tensor]]]:
         """Return how many there are, and this rank's part of each, which a thread prepares ahead."""
         gathered = self._ranks.gather(shard and _summary(shard))
         summaries = {rank: summary for rank, summary in enumerate(gathered) if summary is not None}
@@ -92,7 +94,7 @@ class Batcher:
         plan = [(local[graphs][local[graphs] >= 0], all_totals[graphs].sum(0)) for graphs in dealt]
         return len(plan), ahead(self._prepare(shard.examples if shard else empty[0], plan))
 
-    def _prepare(self, examples: Examples, plan: list[tuple[Indices, Doubles]]) -> Generator[list[Tensor], None, None]:
+    def _prepare(self, examples: Examples, plan: list[tuple[Indices, Doubles]]) -> Generator[list[Tensor]]:
         counts = np.array([examples.counts[graphs].sum(0) for graphs, _ in plan])
         shapes = self.shapes.assign(counts) if self._hardware.fixed_shapes else [None] * len(plan)
         for (graphs, totals), shape in zip(plan, shapes, strict=True):

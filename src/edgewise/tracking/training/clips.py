@@ -3,7 +3,6 @@
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import TypeVar
 
 import numpy as np
 from numpy.random import Generator
@@ -17,8 +16,6 @@ from edgewise.tracking.formats.references import read_reference
 from edgewise.tracking.frames import as_matrices
 from edgewise.tracking.pairs import match, overlaps
 from edgewise.tracking.synthetic import detector, scenes
-
-Rows = TypeVar("Rows", bound=Boxes)
 
 FRAMES = 40, 260
 MOST_BOXES = 4000
@@ -117,7 +114,7 @@ def read_recording(
     )
 
 
-def _in_frames(rows: Rows, frames: Indices) -> Rows:
+def _in_frames[Rows: Boxes](rows: Rows, frames: Indices) -> Rows:
     """Keep the rows of some frames, numbered anew in the order given."""
     starts, counts = rows.spans(frames)
     return replace(rows.take(ranges(starts, counts)), frames=np.arange(len(frames)).repeat(counts))

@@ -43,11 +43,11 @@ class Examples:
         return (*self.graph, *self.targets)
 
     @classmethod
-    def of_arrays(cls, arrays: Sequence[np.ndarray], counts: Indices) -> "Examples":
+    def of_arrays(cls, arrays: Sequence[np.ndarray], counts: Indices) -> Examples:
         return cls(Graph(*arrays[: len(Graph._fields)]), Targets(*arrays[len(Graph._fields) :]), counts)
 
     @classmethod
-    def of(cls, graph: Graph, targets: tuple[np.ndarray, ...], counts: Indices | None = None) -> "Examples":
+    def of(cls, graph: Graph, targets: tuple[np.ndarray, ...], counts: Indices | None = None) -> Examples:
         counts = np.array([[len(part) for part in graph[:3]]]) if counts is None else counts
         return cls(graph, Targets(*(target.astype(np.float32) for target in targets)), counts)
 
@@ -55,9 +55,9 @@ class Examples:
     def _starts(self) -> Indices:
         return self.counts.cumsum(0) - self.counts
 
-    def take(self, graphs: Indices) -> "Examples":
+    def take(self, graphs: Indices) -> Examples:
         counts = self.counts[graphs]
-        rows = list(map(ranges, self._starts[graphs].T, counts.T))
+        rows = list(map(ranges, self._starts[graphs].T, counts.T, strict=True))
         arrays = [array.take(rows[kind], 0) for array, kind in zip(self.arrays, _KINDS, strict=True)]
         return Examples.of_arrays(arrays, counts)
 

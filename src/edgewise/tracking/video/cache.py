@@ -37,7 +37,9 @@ class CachedDetector:
         with suppress(InputError):  # The first part that is missing or damaged is where detection goes on.
             while self._reuse:
                 arrays, self.names = _FORMAT.load(self._folder / f"{start}.safetensors")
-                yield from map(Found, *(np.split(arrays[name], arrays["stops"][:-1]) for name in Found._fields))
+                yield from map(
+                    Found, *(np.split(arrays[name], arrays["stops"][:-1]) for name in Found._fields), strict=True
+                )
                 start += len(arrays["stops"])
 
     def _save(self, start: int, fresh: list[Found]) -> None:
@@ -47,7 +49,7 @@ class CachedDetector:
             with suppress(OSError):  # A full or read-only cache must not stop the tracking.
                 _FORMAT.save(self._folder / f"{start}.safetensors", arrays, self.names)
 
-    def detect(self, shots: Iterator[Shot]) -> Generator[tuple[Shot, Found], None, None]:
+    def detect(self, shots: Iterator[Shot]) -> Generator[tuple[Shot, Found]]:
         stored, fresh, start, saved = self._stored(), list[Found](), 0, time.monotonic()
         try:
             for shot in shots:

@@ -77,38 +77,38 @@ class Video:
 
     def _open(self) -> av.container.InputContainer:
         try:
-            container = av.open(str(self.path.absolute()), metadata_errors="replace")
+            container = av.open(str(self.path.absolute()))
         except av.FFmpegError as error:
             raise InputError(f"{self.path} cannot be read as a video, from frame 1 on: {error.strerror}") from error
         if not container.streams.video:
             raise InputError(f"{self.path} holds no video")
         return container
 
-    def shots(self) -> Generator[Shot, None, None]:
+    def shots(self) -> Generator[Shot]:
         shape = None
         for shot in self._read_pictures() if self.path.is_dir() else self._decode():
             if shot.picture.shape != (shape := shape or shot.picture.shape):
                 raise BrokenVideoError(f"{self.path}: frame {shot.number + 1} has another size than those before it")
             yield shot
 
-    def _read_pictures(self) -> Generator[Shot, None, None]:
+    def _read_pictures(self) -> Generator[Shot]:
         for number, file in enumerate(self._files):
             if (picture := cv2.imread(str(file), cv2.IMREAD_COLOR_RGB)) is None:
                 raise BrokenVideoError(f"{file}, frame {number + 1}, cannot be read as a picture")
             yield Shot(number, number / self.fps, np.asarray(picture, np.uint8))
 
-    def _decode(self) -> Generator[Shot, None, None]:
+    def _decode(self) -> Generator[Shot]:
         number, origin, seconds, played = 0, None, -1 / self.fps, 0.0
         with self._open() as container:
             stream = container.streams.video[0]
             try:
                 for frame in container.decode(stream):
-                    if frame.time is not None:
-                        origin = frame.time if origin is None else origin
+                    due = number / self.fps
+                    if (time := frame.time) is not None:
+                        origin = time if origin is None else origin
+                        due = time - origin if self._given_fps is None else due
                         lasts = float(frame.duration * frame.time_base) if frame.duration and frame.time_base else 0.0
-                        played = max(played, frame.time - _start_seconds(stream) + lasts)
-                    stamped = self._given_fps is None and origin is not None and frame.time is not None
-                    due = frame.time - origin if stamped else number / self.fps
+                        played = max(played, time - _start_seconds(stream) + lasts)
                     # Some containers repeat or reorder their times, and tracking needs them to rise.
                     seconds = due if due > seconds else seconds + (1 if due < seconds - 1 else 0.5) / self.fps
                     yield Shot(number, seconds, upright(frame))

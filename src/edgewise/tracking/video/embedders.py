@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from pathlib import Path
-from typing import TypeAlias
 
 import numpy as np
 
@@ -12,7 +11,7 @@ from edgewise.errors import InputError
 from edgewise.tracking.histograms import colour_histograms
 from edgewise.tracking.video.runtime import OnnxModel, as_planes
 
-Embedder: TypeAlias = Callable[[Picture, Doubles], Floats]
+type Embedder = Callable[[Picture, Doubles], Floats]
 
 CROP_SIZE = 64, 128
 BATCH = 32

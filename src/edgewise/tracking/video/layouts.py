@@ -19,7 +19,7 @@ class Found(NamedTuple):
     scores: Doubles
     classes: Indices
 
-    def take(self, rows: np.ndarray) -> "Found":
+    def take(self, rows: np.ndarray) -> Found:
         return Found(self.boxes[rows], self.scores[rows], self.classes[rows])
 
 

@@ -24,10 +24,10 @@ from edgewise.tracking.video.decoding import BrokenVideoError, Shot, Video
 from edgewise.tracking.video.embedders import Embedder
 from edgewise.tracking.video.layouts import Found
 
-Sightings = Generator[tuple[Shot, Detections], None, None]
+Sightings = Generator[tuple[Shot, Detections]]
 
 
-def _decoded(video: Video) -> closing[Generator[Shot, None, None]]:
+def _decoded(video: Video) -> closing[Generator[Shot]]:
     return closing(ahead(produced("decode", video.shots())))
 
 
@@ -98,7 +98,7 @@ class Pipeline:
         self.seconds: list[float] = []
         self.failure: BrokenVideoError | None = None
 
-    def _frames(self) -> Generator[Frame, None, None]:
+    def _frames(self) -> Generator[Frame]:
         with closing(self._sightings):
             try:
                 for shot, found in self._sightings:
@@ -113,7 +113,7 @@ class Pipeline:
             except BrokenVideoError as error:
                 self.failure = error
 
-    def frames(self) -> Generator[Frame, None, None]:
+    def frames(self) -> Generator[Frame]:
         return ahead(self._frames())
 
     def detections(self) -> Detections:

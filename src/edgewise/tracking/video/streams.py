@@ -73,7 +73,7 @@ class Stream:
             camera.release()
 
     def _from_url(self) -> Iterator[_Arrival]:
-        with av.open(self._address, options=_OPTIONS, timeout=TIMEOUT_SECONDS, metadata_errors="replace") as container:
+        with av.open(self._address, options=_OPTIONS, timeout=TIMEOUT_SECONDS) as container:
             if not container.streams.video:
                 raise ConnectionError(0, "it carries no video")
             stream = container.streams.video[0]

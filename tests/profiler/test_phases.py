@@ -129,9 +129,9 @@ def test_an_exhausted_loader_is_neither_a_step_nor_a_phase(traces):
 
 
 def test_a_little_logging_is_no_step_but_a_save_that_no_operator_shows_is(traces):
-    events = []
+    events, train = [], [*TRAIN, "Optimizer.step#SGD.step"]
     for epoch in range(3):
-        steps = [TRAIN] * 4 + [[*TRAIN, "item"]] + [TRAIN] * 5 + [["detach"] * 4]
+        steps = [train] * 4 + [[*train, "item"]] + [train] * 5 + [["detach"] * 4]
         events += traces.steps(steps, start=6000 * epoch, marked=False)
     assert list(map(len, phases(traces.write(events)))) == [30, 3]
 

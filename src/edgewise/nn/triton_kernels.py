@@ -5,6 +5,8 @@ columns that one program takes. An absent tensor is None.
 Backward passes compute the hidden layer again, and add to weights and nodes atomically.
 """
 
+from typing import TypeAlias
+
 import triton
 import triton.language as tl
 
@@ -16,8 +18,9 @@ NORMALIZE, RECTIFY, SUMS, POOLS, EPSILON = map(
 BLOCK, CHUNK = tl.constexpr(32), tl.constexpr(32)
 """Rows to a program, and input columns to a product."""
 
-Pointer = tl.tensor
-Block = tl.tensor
+# Triton cannot read the aliases of a `type` statement.
+Pointer: TypeAlias = tl.tensor  # noqa: UP040
+Block: TypeAlias = tl.tensor  # noqa: UP040
 
 
 @triton.jit

@@ -90,7 +90,7 @@ def place_unsampled(steps: Indices, time: Indices, phase: Indices) -> Indices:
 
 def _in_rhythm(sampled: Indices, others: Indices) -> bool:
     """Whether most of the steps are evenly spaced, and the sampled one with them."""
-    gaps: Indices = np.diff(np.union1d(sampled, others))
+    gaps = np.diff(np.union1d(sampled, others)).astype(np.int64)
     if len(gaps) < 2:
         return False
     period = np.bincount(gaps).argmax()

@@ -17,7 +17,7 @@ import numpy as np
 from benchmarks.harness import print_table
 from edgewise import simulator, spans
 
-SECONDS, SETTLING, ROUNDS, QUEUE, STREAMS = 1.5, 0.3, 3, 2, (1, 2, 4, 6)
+SECONDS, SETTLING, ROUNDS, QUEUE, STREAMS = 1.5, 0.3, 5, 2, (1, 2, 4, 6)
 Stages = dict[str, Callable[[], object]]
 
 
@@ -77,16 +77,21 @@ def run(stages: Stages, threaded: bool, streams: int) -> float:
     return sum(SETTLING <= when - began < SECONDS for when in finished) / (SECONDS - SETTLING) / streams
 
 
-def errors(stages: Stages, threaded: bool) -> list[float]:
+def recorded(stages: Stages, threaded: bool) -> simulator.Pipeline:
     with spans.recording() as recording:
         run(stages, threaded, 1)
-    model = simulator.from_recording(recording)
-    without = {name: work for name, work in stages.items() if name != "infer"}
-    cases = [(model, stages, streams) for streams in STREAMS]
-    cases += [(simulator.remove(model, "infer"), without, streams) for streams in STREAMS[::3]]
-    return [
-        simulator.simulate(one, count).fps_per_stream / run(real, threaded, count) - 1 for one, real, count in cases
-    ]
+    return simulator.from_recording(recording)
+
+
+def errors(stages: Stages, threaded: bool) -> list[float]:
+    """A shared host's speed drifts by a tenth in seconds, so each run is predicted from the recordings around it."""
+    found, after = [], recorded(stages, threaded)
+    for removed, streams in [*((None, count) for count in STREAMS), *(("infer", count) for count in STREAMS[::3])]:
+        real = run({name: work for name, work in stages.items() if name != removed}, threaded, streams)
+        before, after = after, recorded(stages, threaded)
+        models = (simulator.remove(model, removed) if removed else model for model in (before, after))
+        found.append(np.mean([simulator.simulate(model, streams).fps_per_stream for model in models]) / real - 1)
+    return found
 
 
 if __name__ == "__main__":

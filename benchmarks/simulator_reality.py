@@ -35,6 +35,8 @@ MOST_STREAMS, SECONDS, SETTLING_FRAMES = 6, 2.5, 8
 CASES = {"as recorded": range(1, MOST_STREAMS + 1), "heavy stage": (1, 3, 6), "cached": (1, 3, 6)}
 DETR_SIZE, DEVICE_SECONDS, STAND_IN = (128, 160), 0.005, "stand-in"
 ROUNDS, RECORDED_SECONDS = 3, 1.8
+LEAST_FRAMES = 64
+"""Of any run. The first frames are cheap to track, since lost tracks have not yet piled up."""
 
 
 class Order(NamedTuple):
@@ -105,7 +107,7 @@ def track(order: Order, seconds: float) -> list[float]:
 
     def advance(_: int) -> None:
         finished.append(time.monotonic())
-        if finished[-1] > finished[0] + seconds and len(finished) > 2 * SETTLING_FRAMES:
+        if finished[-1] > finished[0] + seconds and len(finished) >= LEAST_FRAMES:
             raise TimeoutError
 
     heavy = order.case == "heavy stage"

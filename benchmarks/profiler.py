@@ -19,7 +19,7 @@ from benchmarks.harness import command, fastest, print_table
 from edgewise import profiler
 from edgewise.profiler.phases import METHODS, find_phases
 
-ROUNDS = 3
+ROUNDS = 5
 USUAL = ("PyTorch, one core", 8, 200), ("PyTorch", 8, 200), ("JAX", 8, 200), ("JAX", 48, 200)
 HEAVY = ("PyTorch", 60, 200), ("JAX", 48, 1000)
 """Each is a model, its layers and the run's steps."""

@@ -14,9 +14,6 @@ from edgewise.profiler.recording.stopwatch import DeviceClock, Pending
 
 
 class Framework(Protocol):
-    unseen_cost: float
-    """What its profiler adds inside the steps, against what it takes to stop."""
-
     def place(self) -> tuple[int, int]:
         """This process's rank, and how many there are."""
 
@@ -35,8 +32,6 @@ class Framework(Protocol):
 
 
 class Torch:
-    unseen_cost = 1.0
-
     def __init__(self) -> None:
         # Kineto would print two lines for every window.
         os.environ.setdefault("KINETO_LOG_LEVEL", "6")
@@ -98,8 +93,6 @@ def _when_ready(array: Any) -> int:
 
 
 class Jax:
-    unseen_cost = 0.2
-
     def __init__(self) -> None:
         import jax
 

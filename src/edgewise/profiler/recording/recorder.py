@@ -189,8 +189,8 @@ class Recorder:
             fitting = WINDOW_BYTES * len(sampled) // max(self._journal.weigh(window), 1)
             self._size = min(max(fitting, 1), WINDOW_STEPS)
         self.sampled_steps += len(sampled)
-        unseen = max(each.unseen_cost for each in self._frameworks.values())
-        self._cost += (1 + unseen) * (perf_counter_ns() - began) + KEEPER_NS * start_keeper
+        # A profiler adds about as much inside the steps, where it cannot be seen, as it takes to stop.
+        self._cost += 2 * (perf_counter_ns() - began) + KEEPER_NS * start_keeper
 
 
 def record(folder: str | os.PathLike[str], *, framework: str | None = None, overhead: float = 0.03) -> Recorder:

@@ -136,9 +136,10 @@ def record(order: Order) -> simulator.Pipeline:
 
 def record_keypoints(video: Path) -> simulator.Stage:
     """The new stage is timed alone, in a thread as it will run: the main thread's allocator is slower."""
+    shots = list(itertools.islice(Video(video).shots(), 40))  # Decoding between the spans would count for them.
 
     def run() -> None:
-        for shot in itertools.islice(Video(video).shots(), 40):
+        for shot in shots:
             with spans.stage("keypoints"):
                 keypoints(shot.picture)
 
@@ -164,18 +165,21 @@ def predict(model: simulator.Pipeline, heavy: simulator.Stage, case: str, stream
     return simulator.simulate(model, streams).fps_per_stream
 
 
+def recordings(workers: ProcessPoolExecutor, order: Order) -> tuple[simulator.Pipeline, simulator.Stage]:
+    return workers.submit(record, order).result(), workers.submit(record_keypoints, order.video).result()
+
+
 def rows(workers: ProcessPoolExecutor, order: Order) -> Iterator[list[object]]:
     """A shared host's speed drifts by a fifth in minutes, so each run is predicted from the recordings around it."""
     list(workers.map(warm_up, [order] * MOST_STREAMS))
     workers.submit(fill_cache, order).result()
     found = {(case, streams): [] for case, counts in CASES.items() for streams in counts}
-    models = deque([workers.submit(record, order).result()], 2)
+    models = deque([recordings(workers, order)], 2)
     for _ in range(ROUNDS):
         for (case, streams), pairs in found.items():
-            heavy = workers.submit(record_keypoints, order.video).result() if case == "heavy stage" else None
             real = measure(workers, order._replace(case=case), streams)
-            models.append(workers.submit(record, order).result())
-            pairs.append((np.mean([predict(model, heavy, case, streams) for model in models]), real))
+            models.append(recordings(workers, order))
+            pairs.append((np.mean([predict(*model, case, streams) for model in models]), real))
     for key, pairs in found.items():
         predicted, real = np.transpose(pairs)
         least, median, most = np.quantile(predicted / real - 1, [0, 0.5, 1])

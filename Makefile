@@ -30,6 +30,6 @@ models: .venv/.dev
 
 # The peers bring OpenCV's desktop build, which shares its files with the headless one and needs a display's libraries.
 .venv/.dev: .venv/.core
-	$(BIN)/pip install --quiet --requirement requirements-dev.txt
+	$(BIN)/pip install --quiet --no-compile --requirement requirements-dev.txt
 	$(BIN)/pip install --quiet --constraint requirements-dev.txt --force-reinstall --no-deps opencv-python-headless
 	touch $@

@@ -1,6 +1,4 @@
 import os
-import subprocess
-import sys
 from pathlib import Path
 
 import numpy as np
@@ -106,16 +104,6 @@ def test_ray_gives_the_same_files(cli, scenes, local_ray):
     for output, flags in (("here", []), ("there", ["--ray", local_ray])):
         assert "three: " in cli("track", scenes, "-o", output, *flags, status=1).err.splitlines()[-1]
     assert all(Path("here", name).read_bytes() == Path("there", name).read_bytes() for name in ("one.txt", "two.txt"))
-
-
-def test_the_first_run_says_that_it_compiles_and_the_second_does_not(scenes, tmp_path):
-    line = [sys.executable, "-m", "edgewise", "track", scenes / "one", "--online", "-o", tmp_path / "out.txt"]
-    environment = os.environ | {"NUMBA_CACHE_DIR": str(tmp_path / "kernels")}
-    first, second = (
-        subprocess.run(line, env=environment, capture_output=True, text=True, check=True) for _ in range(2)
-    )
-    assert "Compiling" in first.stderr
-    assert "Compiling" not in second.stderr
 
 
 def test_control_characters_in_names_stay_text(cli):

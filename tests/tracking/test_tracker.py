@@ -256,22 +256,22 @@ def test_embeddings_prevent_a_swap_of_two_who_turn_back_behind_cover():
     assert right == 2
 
 
-MILLION_FRAMES = """
+LONG_RUN = """
 import resource, sys
 import numpy as np
 from edgewise import Tracker
 
 tracker, boxes, scores = Tracker(30), np.array([[0, 0, 40, 100.0], [0, 300, 40, 400]]), np.array([0.9, 0.8])
-for frame in range(1_000_000):
+for frame in range(200_000):
     ids = tracker.update(boxes + frame % 50 + 2000 * (frame // 50 % 7), scores)
     if frame == 10_000:
         early = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
 assert ids.min() > 1000, "objects came and went"
-assert resource.getrusage(resource.RUSAGE_SELF).ru_maxrss < 1.01 * early
+assert resource.getrusage(resource.RUSAGE_SELF).ru_maxrss < 1.005 * early, "even 8 bytes a frame would show"
 assert "torch" not in sys.modules
 """
 
 
-def test_memory_stays_flat_over_a_million_frames_without_pytorch():
+def test_memory_stays_flat_over_a_long_run_without_pytorch():
     Tracker().update([box(0)])  # Compiling would raise the early peak, and hide a leak.
-    assert subprocess.run([sys.executable, "-c", MILLION_FRAMES]).returncode == 0
+    assert subprocess.run([sys.executable, "-c", LONG_RUN]).returncode == 0

@@ -43,6 +43,12 @@ def test_embedders_tell_the_squares_apart(film, tmp_path, kind):
     assert not first[2].any()
 
 
+@pytest.fixture(autouse=True)
+def _finite_wait(monkeypatch):
+    """Mirrors advise a timeout of decades, which overflows in the hub's HTTP client."""
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_ETAG_TIMEOUT", 600)
+
+
 def from_the_hub(name):
     hub = pytest.importorskip("huggingface_hub")
     try:

@@ -23,13 +23,15 @@ gpu: .venv/.dev
 models: .venv/.dev
 	$(BIN)/python -m benchmarks.models
 
-.venv/.core: pyproject.toml requirements-dev.txt
+$(BIN)/pip:
 	$(PYTHON) -m venv .venv
+
+.venv/.core: pyproject.toml requirements-dev.txt | $(BIN)/pip
 	$(BIN)/pip install --quiet --constraint requirements-dev.txt --editable .
 	touch $@
 
 # The peers bring OpenCV's desktop build, which shares its files with the headless one and needs a display's libraries.
 .venv/.dev: .venv/.core
-	$(BIN)/pip install --quiet --no-compile --requirement requirements-dev.txt
+	$(BIN)/pip install --quiet --requirement requirements-dev.txt
 	$(BIN)/pip install --quiet --constraint requirements-dev.txt --force-reinstall --no-deps opencv-python-headless
 	touch $@

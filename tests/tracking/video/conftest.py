@@ -31,9 +31,9 @@ def picture(frame):
 def write_video(file, times=None, rotation=0, codec="libx264", container=None, **options):
     with av.open(file, "w", container, container_options=options) as output:
         stream = output.add_stream(codec, 25, {"g": "5", "bf": "0"})
-        stream.height, stream.width = np.rot90(picture(0), -rotation // 90).shape[:2]
+        stream.cctx.height, stream.cctx.width = np.rot90(picture(0), -rotation // 90).shape[:2]
         if times is not None:
-            stream.codec_context.time_base = Fraction(1, 1000)
+            stream.cctx.time_base = Fraction(1, 1000)
         if rotation:
             stream.set_display_rotation(rotation)
         for number in range(40 if times is None else len(times)):

@@ -136,7 +136,7 @@ def test_render(cli, film, track, with_video):
     cli("render", *([film.clip] if with_video else ["--image-size", "321x181"]), "tracks.csv", "-o", "out.mp4")
     with av.open("out.mp4") as video:
         stream, frames = video.streams.video[0], list(video.decode(video=0))
-        assert (stream.codec_context.name, stream.pix_fmt, len(frames), stream.average_rate) == (
+        assert (stream.cctx.name, stream.cctx.pix_fmt, len(frames), stream.average_rate) == (
             "h264",
             "yuv420p",
             40,

@@ -64,14 +64,14 @@ def render(
         av.open(str(draft), "w", "mp4", container_options={"movflags": "faststart"}) as file,
     ):
         stream = file.add_stream("libx264", Fraction(fps).limit_denominator(1001), {"preset": "veryfast", "crf": "21"})
-        stream.pix_fmt, stream.codec_context.time_base = "yuv420p", TICK
+        stream.cctx.pix_fmt, stream.cctx.time_base = "yuv420p", TICK
         try:
             for last, seconds, picture in shots:
                 draw(picture, tracks, last, round(TRAIL_SECONDS * fps))
                 if picture.shape[0] % 2 or picture.shape[1] % 2:  # This pixel format needs even sides.
                     picture = np.pad(picture, [(0, picture.shape[0] % 2), (0, picture.shape[1] % 2), (0, 0)], "edge")
                 if not last:
-                    stream.height, stream.width = picture.shape[:2]
+                    stream.cctx.height, stream.cctx.width = picture.shape[:2]
                 frame, ticks = av.VideoFrame.from_ndarray(picture, "rgb24"), max(ticks + 1, round(seconds / TICK))
                 frame.pts, frame.time_base = ticks, TICK
                 file.mux(stream.encode(frame))

@@ -12,7 +12,7 @@ from edgewise.cli.terminal import say
 from edgewise.errors import InputError
 
 app = typer.Typer(
-    help="Multi-object tracking with a graph network; small graphs and ratings; a profiler and a pipeline simulator.",
+    description="Multi-object tracking with a graph network; small graphs and ratings; a profiler and a simulator.",
     no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,

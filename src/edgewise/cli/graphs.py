@@ -14,7 +14,9 @@ from edgewise.cli.options import Device, Jobs, Json, Ray, Seed, Threads, parse_l
 from edgewise.cli.terminal import announce_compiling, print_json, print_table, progress, say
 from edgewise.errors import InputError
 
-app = typer.Typer(help="Train and run graph networks on many small graphs, such as molecules.", no_args_is_help=True)
+app = typer.Typer(
+    description="Train and run graph networks on many small graphs, such as molecules.", no_args_is_help=True
+)
 
 Layer = StrEnum("Layer", ["gcn", "sage", "gin", "gine", "gat"])
 Task = StrEnum("Task", ["auto", "classes", "numbers"])

@@ -16,7 +16,7 @@ from edgewise.errors import InputError
 if TYPE_CHECKING:
     import polars as pl
 
-app = typer.Typer(help="Predict ratings and recommend items, without tuning.", no_args_is_help=True)
+app = typer.Typer(description="Predict ratings and recommend items, without tuning.", no_args_is_help=True)
 
 RESULTS_AT_ONCE = 500_000
 

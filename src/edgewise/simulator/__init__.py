@@ -40,4 +40,4 @@ __all__ = [
     "simulate",
     "timeline",
 ]
-__getattr__ = lazy.attributes(__name__, {"from_recording": "inference"})  # Only it needs Polars.
+__getattr__ = lazy.attributes(__name__, {"from_recording": "inference"})  # It would load Polars at import.

@@ -45,7 +45,7 @@ def test_embedders_tell_the_squares_apart(film, tmp_path, kind):
 
 @pytest.fixture(autouse=True)
 def _finite_wait(monkeypatch):
-    """Mirrors advise a timeout of decades, which overflows in the hub's HTTP client."""
+    """A machine behind a mirror may set a timeout of decades, which overflows in the hub's HTTP client."""
     monkeypatch.setattr("huggingface_hub.constants.HF_HUB_ETAG_TIMEOUT", 600)
 
 
